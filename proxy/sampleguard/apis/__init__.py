@@ -1,0 +1,25 @@
+"""The wire shapes of the generation APIs. No other package knows how a reply is spelled."""
+
+import posixpath
+from urllib.parse import unquote
+
+from sampleguard.apis.base import Api
+from sampleguard.apis.choices import Chat, Completions
+from sampleguard.apis.messages import Messages
+from sampleguard.apis.responses import Responses
+
+__all__ = ["APIS", "CHAT", "COMPLETIONS", "MESSAGES", "RESPONSES", "Api", "api_at", "plain_path"]
+
+CHAT, COMPLETIONS, RESPONSES, MESSAGES = Chat(), Completions(), Responses(), Messages()
+APIS: tuple[Api, ...] = (CHAT, COMPLETIONS, RESPONSES, MESSAGES)
+
+_ROUTES = {f"{prefix}/{api.path}": api for api in APIS for prefix in ("", "/v1", "/v3", "/v3/v1")}
+
+
+def plain_path(raw: str) -> str:
+    """A path as the most lenient server would read it, so that no spelling slips past the guard."""
+    return posixpath.normpath("/" + unquote(raw).lstrip("/"))
+
+
+def api_at(raw_path: str) -> Api | None:
+    return _ROUTES.get(raw_path) or _ROUTES.get(plain_path(raw_path))

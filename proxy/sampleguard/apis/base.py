@@ -1,0 +1,45 @@
+"""What the proxy needs to know of an API."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from sampleguard.apis import sse
+from sampleguard.codec import Json, as_object
+from sampleguard.errors import ApiError
+from sampleguard.events import Event
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+}
+
+
+class Api:
+    name: ClassVar[str]
+    path: ClassVar[str]
+    prompt_field: ClassVar[str]
+    names: ClassVar[Mapping[str, str]] = {}
+    """Sampling fields that this API calls by a name of its own."""
+    mended: ClassVar[bool] = False
+    """Whether the proxy may rewrite replies. If not, it only reads them, for the watch."""
+
+    def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
+        raise NotImplementedError
+
+    def wants_structure(self, body: Json) -> bool:
+        """Whether the request asks for JSON or another constrained format."""
+        return as_object(body.get("response_format")).get("type") not in (None, "text")
+
+    def error_body(self, error: ApiError) -> Json:
+        ours = {"type": error_type(error.status), "param": error.param, "code": error.code}
+        theirs = {key: value for key, value in error.theirs.items() if value is not None}
+        return {"error": ours | theirs | {"message": error.message}}
+
+    def error_frame(self, error: ApiError) -> bytes:
+        return sse.frame(self.error_body(error))
+
+
+def error_type(status: int) -> str:
+    return _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")

@@ -1,0 +1,155 @@
+"""Chat and completions: the two APIs whose replies are lists of choices."""
+
+from typing import ClassVar
+
+from sampleguard.apis.base import Api
+from sampleguard.codec import Json, as_count, as_object, as_objects, as_text, encode
+from sampleguard.events import Call, Delta, Event, Usage
+
+_OURS_IN_CHOICE = frozenset({"index", "delta", "message", "text", "finish_reason"})
+_OURS_IN_MESSAGE = frozenset({"role", "content", "reasoning_content", "reasoning", "tool_calls"})
+
+
+class ChoicesApi(Api):
+    mended = True
+    whole_object: ClassVar[str]
+    chunk_object: ClassVar[str]
+
+    def text_of(self, delta: Delta, *, whole: bool, first: bool) -> Json:
+        """The fields of a choice that hold what the model wrote."""
+        raise NotImplementedError
+
+    def opens_well(self, delta: Delta) -> bool:
+        """Whether the delta, as it came, can be the first of its choice in a stream."""
+        return True
+
+    def write_choice(self, delta: Delta, *, whole: bool, first: bool = False) -> Json:
+        return {
+            "index": delta.index,
+            **self.text_of(delta, whole=whole, first=first),
+            **_without(delta.wire, _OURS_IN_CHOICE),
+            "finish_reason": delta.finish,
+        }
+
+    def write(self, wire: Json, choices: list[Json], usage: Usage | None, *, whole: bool) -> Json:
+        kind = self.whole_object if whole else self.chunk_object
+        document = wire | {"object": kind, "choices": choices}
+        if usage is None:
+            document.pop("usage", None)
+        else:
+            document["usage"] = usage.wire or {
+                "prompt_tokens": usage.prompt,
+                "completion_tokens": usage.completion,
+                "total_tokens": usage.prompt + usage.completion,
+            }
+        return document
+
+    def write_whole(self, event: Event) -> bytes:
+        if event.raw is not None:
+            return event.raw
+        choices = [self.write_choice(delta, whole=True) for delta in event.deltas]
+        return encode(self.write(event.wire, choices, event.usage, whole=True))
+
+    def carries_more(self, delta: Delta) -> bool:
+        """Whether the delta holds something that we do not read, such as logprobs."""
+        return any(_without(delta.wire, _OURS_IN_CHOICE).values()) or any(
+            _without(_message(delta.wire), _OURS_IN_MESSAGE).values()
+        )
+
+
+class Chat(ChoicesApi):
+    name = "chat"
+    path = "chat/completions"
+    prompt_field = "messages"
+    whole_object = "chat.completion"
+    chunk_object = "chat.completion.chunk"
+
+    def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
+        deltas, as_it_came = [], True
+        for choice in as_objects(document.get("choices")):
+            message = _message(choice)
+            content = as_text(message.get("content"))
+            reasoning = as_text(message.get("reasoning_content"))
+            if not reasoning and (reasoning := as_text(message.get("reasoning"))):
+                as_it_came = False
+            calls: tuple[Call, ...] = ()
+            if listed := message.get("tool_calls"):
+                calls = tuple(map(_read_call, as_objects(listed), range(len(as_objects(listed)))))
+                as_it_came = as_it_came and (whole or not content)
+            index, finish = as_count(choice.get("index")), as_text(choice.get("finish_reason"))
+            deltas.append(Delta(index, content, reasoning, calls, finish or None, choice))
+        return Event(tuple(deltas), _usage(document), document, raw if as_it_came else None, whole)
+
+    def opens_well(self, delta: Delta) -> bool:
+        return bool(_message(delta.wire).get("role"))
+
+    def text_of(self, delta: Delta, *, whole: bool, first: bool) -> Json:
+        message: Json = {"role": "assistant"} if whole or first else {}
+        if delta.reasoning:
+            message["reasoning_content"] = delta.reasoning
+        if whole or delta.content:
+            message["content"] = delta.content or (None if delta.calls else "")
+        if delta.calls:
+            message["tool_calls"] = [_write_call(call, whole=whole) for call in delta.calls]
+        message |= _without(_message(delta.wire), _OURS_IN_MESSAGE)
+        return {"message" if whole else "delta": message}
+
+
+class Completions(ChoicesApi):
+    name = "completions"
+    path = "completions"
+    prompt_field = "prompt"
+    whole_object = chunk_object = "text_completion"
+
+    def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
+        deltas = tuple(
+            Delta(
+                index=as_count(choice.get("index")),
+                content=as_text(choice.get("text")),
+                finish=as_text(choice.get("finish_reason")) or None,
+                wire=choice,
+            )
+            for choice in as_objects(document.get("choices"))
+        )
+        return Event(deltas, _usage(document), document, raw, whole)
+
+    def text_of(self, delta: Delta, *, whole: bool, first: bool) -> Json:
+        return {"text": delta.content}
+
+
+def _message(choice: Json) -> Json:
+    return as_object(choice.get("delta") or choice.get("message"))
+
+
+def _usage(document: Json) -> Usage | None:
+    usage = document.get("usage")
+    if not usage or not isinstance(usage, dict):
+        return None
+    prompt, completion = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    return Usage(as_count(prompt), as_count(completion), usage)
+
+
+def _read_call(call: Json, position: int) -> Call:
+    function = as_object(call.get("function"))
+    arguments = function.get("arguments")
+    return Call(
+        index=as_count(call.get("index", position)),
+        id=as_text(call.get("id")),
+        name=as_text(function.get("name")),
+        arguments=encode(arguments).decode() if isinstance(arguments, dict) else as_text(arguments),
+        wire=call,
+    )
+
+
+def _write_call(call: Call, *, whole: bool) -> Json:
+    written: Json = {} if whole else {"index": call.index}
+    if call.id:
+        written |= {"id": call.id, "type": "function"}
+    if "function" in call.wire or call.name:
+        name = {"name": call.name} if call.name or whole else {}
+        written["function"] = name | {"arguments": call.arguments}
+    return written | _without(call.wire, frozenset({"index", "id", "function"}))
+
+
+def _without(fields: Json, names: frozenset[str]) -> Json:
+    return {key: value for key, value in fields.items() if key not in names}

@@ -1,0 +1,123 @@
+"""A server's reply, from bytes to events or to the error that it stands for."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sampleguard.apis import sse
+from sampleguard.apis.base import Api
+from sampleguard.codec import as_object, as_objects, as_text, decode, encode
+from sampleguard.errors import ApiError
+from sampleguard.events import Event
+
+MAX_EVENT_BYTES = 16 << 20
+MAX_REPLY_BYTES = 256 << 20
+
+
+class Reader:
+    """Reads one successful reply: `feed` it each piece of the body, then `close` it."""
+
+    def __init__(self, api: Api, *, streamed: bool) -> None:
+        self.done = False
+        """The stream has said that it is over."""
+        self._api = api
+        self._framer = sse.Framer() if streamed else None
+        self._body: list[bytes] = []
+        self._size = 0
+        self._finished: dict[int, bool] = {}
+        self._garbled = False
+
+    def feed(self, chunk: bytes) -> Iterator[Event]:
+        self._size += len(chunk)
+        if self._size > MAX_REPLY_BYTES:
+            raise _broken(f"The reply is over {MAX_REPLY_BYTES >> 20} MiB.", "reply_too_large")
+        if self._framer is None:
+            self._body.append(chunk)
+            return
+        for frame in self._framer.feed(chunk):
+            if event := self._read_frame(frame):
+                yield event
+        if len(self._framer.pending) > MAX_EVENT_BYTES:
+            raise _broken(f"One event is over {MAX_EVENT_BYTES >> 20} MiB.", "reply_too_large")
+
+    def close(self) -> Iterator[Event]:
+        if self._framer is None:
+            yield self._read_whole(b"".join(self._body))
+            return
+        rest = bytes(self._framer.pending).strip()
+        if rest and (event := self._read_frame(rest + b"\n\n")):
+            yield event
+        if not self._size:
+            raise _broken("The server closed the stream without sending anything.", "empty_reply")
+        if not (self.done or (self._finished and all(self._finished.values()))):
+            raise _broken("The server's stream stopped before the reply was over.", "stream_cut")
+        if self._garbled:
+            raise _broken(
+                "The server sent an event that is not a JSON object, so text may be missing.",
+                "invalid_reply",
+            )
+
+    def _read_frame(self, frame: bytes) -> Event | None:
+        data = sse.data_of(frame)
+        if data == b"[DONE]":
+            self.done = True
+            return None if self._api.mended else Event(raw=frame)
+        if data is None:
+            return None if self.done else Event(raw=frame)
+        try:
+            document = decode(data)
+        except ValueError:
+            document = None
+        if not isinstance(document, dict):
+            self._garbled = True
+            return None
+        if document.get("error"):
+            raise server_error(502, data)
+        event = self._api.read(document, frame, whole=False)
+        for delta in event.deltas:
+            if not self._finished.get(delta.index):
+                self._finished[delta.index] = delta.finish is not None
+        return event
+
+    def _read_whole(self, body: bytes) -> Event:
+        if not body:
+            raise _broken("The server sent an empty reply.", "empty_reply")
+        try:
+            document = decode(body)
+        except ValueError:
+            document = None
+        if not isinstance(document, dict):
+            raise _broken("The server's reply is not a JSON object.", "invalid_reply")
+        if document.get("error") and self._api.mended:
+            raise server_error(502, body)
+        return self._api.read(document, body, whole=True)
+
+
+def is_stream(content_type: str, *, asked: bool) -> bool:
+    """Believe the Content-Type where it says; some servers stream as `text/plain`."""
+    return "event-stream" in content_type or (asked and "/json" not in content_type)
+
+
+def server_error(status: int, body: bytes, headers: Sequence[tuple[str, str]] = ()) -> ApiError:
+    """Read an error in any of the shapes that servers give one."""
+    try:
+        document = as_object(decode(body))
+    except ValueError:
+        document = {}
+    found: Any = document.get("error") or document.get("detail") or document
+    param, theirs = None, {}
+    if faults := as_objects(found):  # FastAPI lists what failed validation.
+        location = faults[0].get("loc")
+        param = as_text(location[1]) if isinstance(location, list) and len(location) > 1 else None
+        message = f"{param or 'body'}: {as_text(faults[0].get('msg'))}"
+    elif isinstance(found, dict) and as_text(found.get("message")):
+        message, theirs = found["message"], found
+    elif found:
+        message = as_text(found) or encode(found).decode()
+    else:
+        message = body[:2000].decode(errors="replace").strip()
+    message = message or f"The server answered {status} with no explanation."
+    return ApiError(status, message, param, "upstream_error", theirs, headers)
+
+
+def _broken(message: str, code: str) -> ApiError:
+    return ApiError(502, message, code=code)

@@ -1,0 +1,111 @@
+"""A reply as the proxy sees it, whatever the API: a stream of events.
+
+An unstreamed reply is a stream of one event. Each value remembers the JSON that it was read from,
+so that fields we know nothing of reach the caller.
+"""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sampleguard.codec import Json
+
+
+class Call(Struct, frozen=True):
+    """A tool call, or a piece of one."""
+
+    index: int
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    wire: Json = {}
+
+
+class Delta(Struct, frozen=True):
+    """What an event adds to one choice."""
+
+    index: int = 0
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    finish: str | None = None
+    wire: Json = {}
+
+
+class Usage(Struct, frozen=True):
+    prompt: int = 0
+    completion: int = 0
+    wire: Json = {}
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.prompt + other.prompt, self.completion + other.completion)
+
+
+class Event(Struct, frozen=True):
+    deltas: tuple[Delta, ...] = ()
+    usage: Usage | None = None
+    wire: Json = {}
+    raw: bytes | None = None
+    """The bytes that came in, for as long as they still say what the event says."""
+    whole: bool = False
+    """Whether this is an entire unstreamed reply."""
+
+    def with_deltas(self, deltas: tuple[Delta, ...]) -> "Event":
+        return self if deltas == self.deltas else replace(self, deltas=deltas, raw=None)
+
+
+def gather(events: list[Event]) -> Event:
+    """Join a reply's events into one."""
+    if len(events) == 1 and events[0].whole:
+        return events[0]
+    deltas = sorted((delta for event in events for delta in event.deltas), key=_index)
+    return Event(
+        deltas=tuple(join(list(group)) for _, group in groupby(deltas, _index)),
+        usage=next((event.usage for event in reversed(events) if event.usage), None),
+        wire={key: value for event in events for key, value in event.wire.items()},
+        whole=True,
+    )
+
+
+def join(deltas: list[Delta]) -> Delta:
+    """Join the deltas of one choice."""
+    pieces = sorted((call for delta in deltas for call in delta.calls), key=_index)
+    return Delta(
+        index=deltas[0].index,
+        content="".join(delta.content for delta in deltas),
+        reasoning="".join(delta.reasoning for delta in deltas),
+        calls=tuple(_join_call(list(group)) for _, group in groupby(pieces, _index)),
+        finish=next((delta.finish for delta in deltas if delta.finish), None),
+        wire=_merge(delta.wire for delta in deltas),
+    )
+
+
+def _join_call(pieces: list[Call]) -> Call:
+    return replace(
+        pieces[0],
+        id=next((piece.id for piece in pieces if piece.id), ""),
+        name=next((piece.name for piece in pieces if piece.name), ""),
+        arguments="".join(piece.arguments for piece in pieces),
+    )
+
+
+def _merge(objects: Iterable[Json], into: Json | None = None) -> Json:
+    """Merge the fields that we only carry. Lists, such as logprobs, grow; the rest is replaced."""
+    merged: Json = {} if into is None else into
+    for fields in objects:
+        for key, value in fields.items():
+            before: Any = merged.get(key)
+            if isinstance(value, dict):
+                merged[key] = _merge([value], before if isinstance(before, dict) else None)
+            elif isinstance(value, list) and isinstance(before, list):
+                before += value
+            elif value is not None or before is None:
+                merged[key] = list(value) if isinstance(value, list) else value
+    return merged
+
+
+def _index(item: Delta | Call) -> int:
+    return item.index

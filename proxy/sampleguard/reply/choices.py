@@ -1,0 +1,48 @@
+"""Runs each choice of a reply through its own stages."""
+
+from collections.abc import Callable
+
+from sampleguard.codec import Json
+from sampleguard.events import Delta, Event
+from sampleguard.reply import Stage
+
+
+class Choices:
+    def __init__(self, stages: Callable[[bool], list[Stage]]) -> None:
+        """`stages` makes a choice's stages, given whether the reply arrives whole."""
+        self._make = stages
+        self._open: dict[int, list[Stage]] = {}
+        self._ended: dict[int, bool] = {}
+        """For each choice that is over, whether a stage ended it before the server did."""
+        self._wire: Json = {}
+
+    def feed(self, event: Event) -> Event:
+        if not event.deltas:
+            return event
+        self._wire = event.wire
+        return event.with_deltas(
+            tuple([self._run(d, event.whole, event.whole) for d in event.deltas])
+        )
+
+    def flush(self) -> Event | None:
+        """The text still held back by choices that never finished."""
+        deltas = [self._run(Delta(index), False, True) for index in list(self._open)]
+        rest = tuple(delta for delta in deltas if delta != Delta(delta.index))
+        return Event(rest, wire=self._wire) if rest else None
+
+    def cut_short(self, choices: int) -> bool:
+        """Whether all of them are over, and the server is still writing one."""
+        return len(self._ended) >= choices and any(self._ended.values())
+
+    def _run(self, delta: Delta, whole: bool, last: bool) -> Delta:
+        index, by_server = delta.index, last or delta.finish is not None
+        if index in self._ended:
+            return Delta(index) if self._ended[index] else delta
+        if (stages := self._open.get(index)) is None:
+            stages = self._open[index] = self._make(whole)
+        for stage in stages:
+            delta = stage.feed(delta, last=last or delta.finish is not None)
+        if by_server or delta.finish:
+            self._ended[index] = not by_server
+            del self._open[index]
+        return delta

@@ -1,0 +1,121 @@
+"""How models mark their reasoning, as tables for the scanner."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from sampleguard.reply.scanner import State, Table
+
+THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
+
+_TOOL_OPENERS = ("<tool_call>", "<|tool_calls_section_begin|>", "<minimax:tool_call>")
+
+
+@dataclass(frozen=True)
+class Format:
+    """A table, entered at `start`, or at `prefilled` if the prompt has opened the block.
+
+    `assumed` is thinking that no marker has vouched for. A server that split the reply itself has
+    its reasoning read from `theirs`, and its content from `closed`.
+    """
+
+    table: Table
+    special_tokens: bool = False
+    """The delimiters are special tokens that leave no trace when a server skips those."""
+
+
+def _blocks(
+    openers: Iterable[str],
+    closers: Iterable[str],
+    *,
+    tools: Iterable[str] = (),
+    label: str | None = None,
+    wrapper: tuple[str, str] | None = None,
+    anywhere: bool = False,
+) -> Table:
+    """One block of reasoning, then the answer.
+
+    A tool call's opener ends the block too. `label` may follow the opener, `wrapper` may enclose
+    the answer, and with `anywhere` the block may come after the answer has begun.
+    """
+    opens = dict.fromkeys(openers, "labelled" if label else "thinking")
+    closes = dict.fromkeys(closers, "closed")
+    wraps = {wrapper[0]: "wrapped"} if wrapper else {}
+    thinking = State("reasoning", closes | dict.fromkeys(tools, "answer"), kept=frozenset(tools))
+    return {
+        "start": State("content", opens | wraps, otherwise=None if anywhere else "answer"),
+        "prefilled": State("reasoning", opens, otherwise="assumed"),
+        "labelled": State("reasoning", {label: "thinking"} if label else {}, otherwise="thinking"),
+        "assumed": thinking,
+        "thinking": thinking,
+        "theirs": State("reasoning", dict.fromkeys(opens, "their text"), otherwise="their text"),
+        "their text": State("reasoning"),
+        "closed": State("content", wraps, otherwise="answer"),
+        "wrapped": State("content", {wrapper[1]: "answer"} if wrapper else {}),
+        "answer": State("content"),
+    }
+
+
+def _harmony() -> Table:
+    """gpt-oss: messages on named channels. A tool call stays in the content, with its header."""
+    headers = {"<|start|>assistant": "header", "<|channel|>": "header"}
+    ends = headers | {"<|end|>": "header", "<|return|>": "header"}
+    channels = {
+        "analysis<|message|>": "thinking",
+        "final<|message|>": "final",
+        "commentary<|message|>": "final",
+        "final <|constrain|>": "constraint",
+    }
+    # With special tokens skipped, only the words of each header are left, run into the text.
+    residue = {"analysis": "bare", "final": "answer"}
+    bare_ends = {
+        "assistantanalysis": "bare",
+        "assistantfinal": "answer",
+        "assistant final": "answer",
+        "assistantcommentary": "answer",
+        "assistant commentary": "answer",
+        "assistant to=": "answer",
+        "assistantanalysis to=": "answer",
+    }
+    recipients = frozenset(marker for marker in bare_ends if marker.endswith("to="))
+    return {
+        **_blocks((), ()),
+        "start": State("content", headers | residue, otherwise="answer"),
+        "header": State("content", headers | channels, otherwise="answer"),
+        "constraint": State("nowhere", {"<|message|>": "final"}),
+        "thinking": State("reasoning", ends),
+        "final": State("content", ends),
+        "bare": State("reasoning", bare_ends, kept=recipients),
+    }
+
+
+_THINK = ([THINK_OPEN], [THINK_CLOSE])
+
+FORMATS: Mapping[str, Format] = {
+    "think": Format(_blocks(*_THINK, tools=_TOOL_OPENERS)),
+    "gemma4": Format(
+        _blocks(["<|channel>"], ["<channel|>"], tools=["<|tool_call>"], label="thought\n"),
+        special_tokens=True,
+    ),
+    "harmony": Format(_harmony()),
+    "mistral": Format(
+        _blocks(["[THINK]"], ["[/THINK]"], tools=["[TOOL_CALLS]"], anywhere=True),
+        special_tokens=True,
+    ),
+    "seed-oss": Format(_blocks(["<seed:think>"], ["</seed:think>"], tools=["<seed:tool_call>"])),
+    "granite3.2": Format(
+        _blocks(
+            ["Here is my thought process:", "Here's my thought process:"],
+            ["Here is my response:", "Here's my response:"],
+        )
+    ),
+    "granite3.3": Format(_blocks(*_THINK, wrapper=("<response>", "</response>"))),
+    "hunyuan": Format(_blocks(*_THINK, tools=["<tool_calls>"], wrapper=("<answer>", "</answer>"))),
+}
+
+NO_REASONING = Format(_blocks((), ()))
+
+
+@lru_cache(maxsize=256)
+def delimited(opener: str, closer: str) -> Format:
+    return Format(_blocks([opener], [closer], tools=_TOOL_OPENERS))

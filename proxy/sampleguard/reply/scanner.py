@@ -1,0 +1,115 @@
+"""The one machine that finds markers in streamed text: delimiters, stop strings, code fences."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+Channel: TypeAlias = Literal["content", "reasoning", "nowhere"]
+
+
+@dataclass(frozen=True)
+class State:
+    channel: Channel
+    """Where text goes in this state."""
+    markers: Mapping[str, str] = field(default_factory=dict)
+    """The state that each marker leads to. The earliest marker wins, then the longest."""
+    otherwise: str | None = None
+    """If set, a marker counts only as the very next thing; any other text leads to this state."""
+    kept: frozenset[str] = frozenset()
+    """Markers that belong to the text that they begin, as a tool call's opener does."""
+
+    @cached_property
+    def longest_first(self) -> tuple[str, ...]:
+        return tuple(sorted(self.markers, key=len, reverse=True))
+
+    @cached_property
+    def initials(self) -> re.Pattern[str]:
+        return re.compile(f"[{re.escape(''.join(sorted({m[0] for m in self.markers})))}]")
+
+
+Table: TypeAlias = Mapping[str, State]
+
+
+class Scanner:
+    """Walks a table of states. It holds back only what could still be a marker, or touch one."""
+
+    def __init__(self, table: Table, state: str = "start", *, trim: bool = True) -> None:
+        """With `trim`, the whitespace next to a marker goes with the marker."""
+        self.state = state
+        self._table = table
+        self._trim = trim
+        self._partial = ""
+        self._gap: list[str] = []
+        self._after_marker = False
+
+    def jump(self, state: str) -> None:
+        """Go on as if a marker that leads to `state` had just been read."""
+        self.state, self._after_marker = state, self._trim
+        self._gap.clear()
+
+    def feed(self, text: str, *, last: bool = False) -> tuple[str, str]:
+        """Return the reasoning and the content that are now certain."""
+        text, self._partial = self._partial + text, ""
+        out = {"reasoning": "", "content": "", "nowhere": ""}
+        at = 0
+        while True:
+            state = self._table[self.state]
+            if self._after_marker or state.otherwise:
+                at = self._skip_space(text, at)
+            start, marker = _find(state, text, at, last=last)
+            if state.otherwise and (start > at or (last and not marker)):
+                self.state = state.otherwise
+                continue
+            if start > at:
+                out[state.channel] += self._release(text[at:start], state)
+            if not marker:
+                self._partial = text[start:]
+                break
+            at = start if marker in state.kept else start + len(marker)
+            self.jump(state.markers[marker])
+        if last and state.channel == "content":
+            out["content"] += "".join(self._gap)
+            self._gap.clear()
+        return out["reasoning"], out["content"]
+
+    def _skip_space(self, text: str, at: int) -> int:
+        found = _NOT_SPACE.search(text, at)
+        end = found.start() if found else len(text)
+        if self._after_marker:
+            self._after_marker = not found
+        elif end > at:
+            self._gap.append(text[at:end])
+        return end
+
+    def _release(self, text: str, state: State) -> str:
+        """Give out text, less the whitespace at its end if a marker may yet follow."""
+        may_touch = self._trim and (state.markers or state.channel == "reasoning")
+        solid = text.rstrip() if may_touch else text
+        rest = text[len(solid) :]
+        if solid and self._gap:
+            solid = "".join(self._gap) + solid
+            self._gap.clear()
+        if rest:
+            self._gap.append(rest)
+        return solid
+
+
+_NOT_SPACE = re.compile(r"\S")
+
+
+def _find(state: State, text: str, at: int, *, last: bool) -> tuple[int, str]:
+    """Where the first marker starts, and which it is; no marker if only more text can tell."""
+    markers = state.longest_first
+    if not markers:
+        return len(text), ""
+    for initial in state.initials.finditer(text, at, at + 1 if state.otherwise else len(text)):
+        start = initial.start()
+        if not last and len(text) - start < len(markers[0]):
+            tail = text[start:]
+            if any(marker != tail and marker.startswith(tail) for marker in markers):
+                return start, ""
+        if text.startswith(markers, start):
+            return start, next(marker for marker in markers if text.startswith(marker, start))
+    return len(text), ""
