@@ -1,0 +1,127 @@
+"""The bundled policies and the user's, and which of them a model gets."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
+from pathlib import Path
+
+from sampleguard.policy.names import family_fit, glob_fit
+from sampleguard.policy.reading import Document, PolicyError, read, suggestion
+from sampleguard.policy.resolved import Policy, resolve
+
+_PACKAGE = Path(__file__).parents[1]
+_INSTALLED, _IN_CHECKOUT = _PACKAGE / "policies", _PACKAGE.parents[1] / "policies"
+BUNDLED = _INSTALLED if _INSTALLED.is_dir() else _IN_CHECKOUT
+
+
+class Library:
+    """A checked set of policies. It never changes: a reload makes a new one."""
+
+    def __init__(self, user_files: Iterable[Path] = ()) -> None:
+        self.bundled = _bundled()
+        self.user = _read_all(user_files)
+        self._cached = lru_cache(maxsize=1024)(self._match)
+        self._check()
+
+    @classmethod
+    def load(cls, folder: Path | None) -> "Library":
+        return cls(files_in(folder) if folder else ())
+
+    def policy_for(self, model: str) -> Policy:
+        return self._cached(model[-512:])
+
+    def policy_of(self, document: Document, model: str = "") -> Policy:
+        """The file over what it extends; a user's that extends nothing, over the bundled match."""
+        chain = self._chain(document)
+        if chain[0] is self.user.get(chain[0].name) and (base := _best(self.bundled, model)):
+            chain = self._chain(base) + chain
+        return resolve([(layer.name, layer.file) for layer in chain])
+
+    def _match(self, model: str) -> Policy:
+        document = _best(self.user, model) or _best(self.bundled, model)
+        return self.policy_of(document, model) if document else resolve([])
+
+    def _chain(self, document: Document) -> list[Document]:
+        chain = [document]
+        while name := chain[0].file.extends:
+            child, name = chain[0], name.lower().removesuffix(".yaml").removesuffix(".yml")
+            known = dict(self.bundled)
+            if child is self.user.get(child.name):
+                # A user's qwen3.5.yaml can extend the bundled file of that name.
+                others = {key.lower(): doc for key, doc in self.user.items() if doc is not child}
+                known = {child.name.lower(): child} | known | others
+            if name not in known:
+                hint = suggestion(name, list(known))
+                raise child.fault(("extends",), f"extends: no policy is named '{name}'{hint}")
+            if any(known[name] is layer for layer in chain):
+                circle = " -> ".join(layer.name for layer in reversed([known[name], *chain]))
+                raise child.fault(("extends",), f"extends goes in a circle: {circle}")
+            chain.insert(0, known[name])
+        return chain
+
+    def _check(self) -> None:
+        faults: list[str] = []
+        claimed: dict[str, Document] = {}
+        for document in self.user.values():
+            try:
+                self._check_one(document, claimed)
+            except PolicyError as error:
+                faults.append(str(error))
+        if faults:
+            raise PolicyError("\n".join(dict.fromkeys(faults)))
+
+    def _check_one(self, document: Document, claimed: dict[str, Document]) -> None:
+        for key in ("match", "family"):
+            for pattern in getattr(document.file, key):
+                other = claimed.setdefault(f"{key} {pattern.lower()}", document)
+                if other is not document:
+                    raise document.fault((key,), f"'{pattern}' is also matched by {other.path}")
+        root = self._chain(document)[0]
+        stands_alone = root is not self.user.get(root.name)
+        for pattern in [*document.file.match, *document.file.family] or [""]:
+            policy = self.policy_of(document, pattern.replace("*", " "))
+            # What a glob such as "*" is laid over is only known once a model is named.
+            names_one = bool(pattern) and not set(pattern) & set("*?[")
+            if policy.fault and (stands_alone or names_one or policy.settings.reasoning.when):
+                key, cause = policy.fault
+                raise document.fault(("reasoning", key), cause)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Hidden files are passed over: editors leave them, and Kubernetes keeps its own there."""
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        raise PolicyError(f"{folder}: cannot read this policy folder: {error.strerror}") from None
+    return [p for p in paths if p.suffix.lower() in (".yaml", ".yml") and p.name[0] not in ".#"]
+
+
+@cache
+def _bundled() -> Mapping[str, Document]:
+    return _read_all(files_in(BUNDLED))
+
+
+def _read_all(paths: Iterable[Path]) -> Mapping[str, Document]:
+    documents: dict[str, Document] = {}
+    faults = []
+    for path in paths:
+        try:
+            document = read(path)
+            if twin := documents.get(document.name):
+                raise PolicyError(f"{path}: {twin.path} has the same name")
+            documents[document.name] = document
+        except PolicyError as error:
+            faults.append(str(error))
+    if faults:
+        raise PolicyError("\n".join(faults))
+    return documents
+
+
+def _best(documents: Mapping[str, Document], model: str) -> Document | None:
+    def fit(document: Document) -> tuple[int, tuple[int, int, str]] | None:
+        glob, family = glob_fit(document.file, model), family_fit(document.file, model)
+        if glob and (glob[0] or not family):
+            return (2 if glob[0] else 0), glob  # A bare "*" is the last resort.
+        return (1, family) if family else None
+
+    fits = [(found, name) for name, document in documents.items() if (found := fit(document))]
+    return documents[max(fits)[1]] if fits else None

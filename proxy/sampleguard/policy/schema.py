@@ -1,0 +1,170 @@
+"""The policy file format."""
+
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from sampleguard.reply.formats import FORMATS, NO_REASONING, Format, delimited
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("the lower bound must come first")
+    return bounds
+
+
+Text: TypeAlias = Annotated[str, Field(min_length=1, max_length=256)]
+Names: TypeAlias = Annotated[
+    list[Text], BeforeValidator(_listed, json_schema_input_type=list[str] | str)
+]
+Temperature: TypeAlias = Annotated[float, Field(ge=0, le=100)]
+Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+TopK: TypeAlias = Annotated[int, Field(ge=-1, lt=2**31)]
+Penalty: TypeAlias = Annotated[float, Field(ge=-2, le=2)]
+Repetition: TypeAlias = Annotated[float, Field(gt=0, le=100)]
+Tokens: TypeAlias = Annotated[int, Field(ge=1, lt=2**31)]
+Effort: TypeAlias = Literal["none", "no_think", "minimal", "low", "medium", "high", "xhigh", "max"]
+Switch: TypeAlias = Literal[
+    "enable_thinking", "thinking", "thinking_budget", "reasoning_effort", "slash", "system_prompt"
+]
+FormatName: TypeAlias = Literal[
+    "think", "gemma4", "harmony", "mistral", "seed-oss", "granite3.2", "granite3.3", "hunyuan"
+]
+_Ordered = AfterValidator(_ordered)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    def over(self, base: Self) -> Self:
+        """Lay the keys that were written here over those of `base`. A null takes a value away."""
+        merged = {name: getattr(base, name) for name in base.model_fields_set}
+        for name in self.model_fields_set:
+            value = getattr(self, name)
+            merged[name] = value.over(getattr(base, name)) if isinstance(value, Section) else value
+        return self.model_construct(**merged)
+
+    @cached_property
+    def given(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in type(self).model_fields}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+class Values(Section):
+    temperature: Temperature | None = None
+    top_p: Share | None = None
+    top_k: TopK | None = None
+    """0 or -1 turns it off."""
+    min_p: Share | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    repetition_penalty: Repetition | None = None
+    max_tokens: Tokens | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+
+
+class Bounds(Section):
+    temperature: Annotated[tuple[Temperature, Temperature], _Ordered] | None = None
+    top_p: Annotated[tuple[Share, Share], _Ordered] | None = None
+    top_k: Annotated[tuple[Tokens, Tokens], _Ordered] | None = None
+    min_p: Annotated[tuple[Share, Share], _Ordered] | None = None
+    presence_penalty: Annotated[tuple[Penalty, Penalty], _Ordered] | None = None
+    frequency_penalty: Annotated[tuple[Penalty, Penalty], _Ordered] | None = None
+    repetition_penalty: Annotated[tuple[Repetition, Repetition], _Ordered] | None = None
+    max_tokens: Annotated[tuple[Tokens, Tokens], _Ordered] | None = None
+    """A request with no limit gets the upper bound."""
+
+
+class Rules(Section):
+    defaults: Values = Values()
+    """Used when the caller gives none."""
+    force: Values = Values()
+    """Used whatever the caller gives."""
+    clamp: Bounds = Bounds()
+    """[lowest, highest] for the caller's values and for the defaults."""
+    warn_on_greedy: bool = False
+    """The publisher advises against greedy decoding: log that once."""
+
+
+class Reasoning(Section):
+    format: FormatName = "think"
+    """The delimiters, by name."""
+    delimiters: tuple[Text, Text] | None = None
+    """[opener, closer], in place of a named format."""
+    when: Literal["never", "on_request", "by_default", "always"] | None = None
+    """When the model thinks."""
+    prefilled: bool | Literal["after_tool"] = False
+    """The chat template opens the block, so the reply has no opener."""
+    switch: Switch = "enable_thinking"
+    """What turns thinking on and off."""
+    slash: Literal["system", "anywhere"] | None = None
+    """Where the model honours /think and /no_think."""
+    efforts: list[Effort] = []
+    """The efforts that the chat template takes. A caller's is moved to the nearest."""
+    default: bool | None = None
+    """Turn thinking on or off for callers who do not say."""
+    budget: Tokens | None = None
+    """Tokens of thinking, after which the model must answer."""
+    deliver: Literal["field", "tags", "drop"] = "field"
+    """Reasoning goes in reasoning_content, in content between <think> tags, or nowhere."""
+
+    @property
+    def thinks(self) -> str | None:
+        """`when`, or what the other keys imply. None if nothing is known."""
+        return self.when or ("by_default" if self.prefilled is True else None)
+
+    @property
+    def form(self) -> Format:
+        if self.when == "never":
+            return NO_REASONING
+        return delimited(*self.delimiters) if self.delimiters else FORMATS[self.format]
+
+
+class Template(Section):
+    roles: Names | None = None
+    """The roles that the chat template takes."""
+    system: Literal["anywhere", "first"] = "anywhere"
+    """With `first`, there may be one system message, at the start."""
+    alternate: bool = False
+    """User and assistant must take turns, the user first."""
+    needs_user: bool = False
+    """There must be a user message."""
+    tool_arguments: Literal["any", "object"] = "any"
+    """With `object`, the arguments of each past tool call must be a JSON object."""
+    bos: bool | None = None
+    """Whether a raw prompt starts with a BOS token."""
+
+
+class PolicyFile(Rules):
+    """How sampleguard treats one model, or one family of them."""
+
+    match: Names = []
+    """Served names, as globs, in any letter case."""
+    family: Names = []
+    """Words to find in a served name, whatever separates them. `*` stands for any words."""
+    unless: Names = []
+    """Words that rule out a match by `family`."""
+    extends: Text | None = None
+    """Another policy, by file name."""
+    source: str | None = None
+    """Where the values come from."""
+    thinking: Rules = Rules()
+    """Laid over defaults, force and clamp when the model thinks."""
+    reasoning: Reasoning = Reasoning()
+    template: Template = Template()
+    """What the chat template needs, for servers that a template's error harms."""
+    mend_tables: bool = False
+    """Mend a Markdown divider row that has a stray cell."""
+    fails_at_f16: bool = False
+    """The model gives NaN at a GPU's default precision: warn when it is loaded that way."""
+    random_seed: bool | None = None
+    """Give sampled requests a fresh seed. Unset, they get one wherever it costs nothing."""
+    reproducible: Literal["exclusive", "pinned"] | None = None
+    """Run greedy and seeded requests alone on the server, or store their first answer."""
