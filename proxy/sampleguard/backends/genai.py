@@ -1,0 +1,55 @@
+"""A hand-written server that passes request values straight to an OpenVINO GenAI pipeline."""
+
+from sampleguard.backends.base import BELOW_ONE, PENALTY, POSITIVE, Backend, Range, fields
+
+_SIZE_T = 2**64 - 1
+_IGNORED = fields("stop n logit_bias logprobs top_logprobs response_format")
+_VALIDATION_ERRORS = ("generation_config.cpp", "When 'do_sample' is true", "openvino_genai")
+
+NAN_REMEDY = (
+    "The logits are NaN, as Gemma 3's are at a GPU's default f16. Load the model with "
+    "INFERENCE_PRECISION_HINT=f32 and int8 weights (on an A770, int4 did not compile at f32)."
+)
+
+
+class GenAI(Backend):
+    name = "genai"
+    title = "OpenVINO GenAI"
+
+    apis = {"chat": _IGNORED, "completions": _IGNORED}
+    # What GenerationConfig.validate() takes.
+    ranges = {
+        "temperature": POSITIVE,
+        "top_p": Range(POSITIVE.low, 1, "above 0 and at most 1"),
+        "top_k": Range(0, _SIZE_T),
+        "min_p": BELOW_ONE,
+        "presence_penalty": PENALTY,
+        "frequency_penalty": PENALTY,
+        "repetition_penalty": POSITIVE,
+        "max_tokens": Range(1, _SIZE_T),
+    }
+    other_names = frozenset()
+    # One candidate survives top_k, so this gives the text that do_sample=False gives.
+    greedy = {"temperature": 1, "top_k": 1}
+    top_k_off = 0
+    seeds = Range(0, 2**32 - 1)  # The generator keeps the low 32 bits.
+    most_choices = 1
+    takes_null = False
+
+    skips_special_tokens = True
+    says_length = False
+
+    fragile = True
+
+    remedies = {
+        "frozen": "Have the server set do_sample, and pass each request's seed on as rng_seed.",
+        "seed_ignored": (
+            "Upgrade OpenVINO GenAI to 2026.2 or later; before that, the seed has no effect. "
+            "Until then, `reproducible: pinned` in the model's policy makes a seed repeat."
+        ),
+        "degenerate": NAN_REMEDY,
+    }
+
+
+def is_validation_error(message: str) -> bool:
+    return any(mark in message for mark in _VALIDATION_ERRORS)

@@ -1,0 +1,45 @@
+"""Ollama's /v1 routes. Its native ones pass through."""
+
+from sampleguard.backends.base import MODELS, NOT_IN_MESSAGES, Answers, Backend, Range, fields
+from sampleguard.codec import as_text
+
+_VERSION = "/api/version"
+_IGNORED = fields(
+    "top_k min_p repetition_penalty logit_bias n chat_template_kwargs options tool_choice"
+)
+
+
+class Ollama(Backend):
+    name = "ollama"
+    title = "Ollama"
+    probes = (MODELS, _VERSION)
+
+    apis = {
+        "chat": _IGNORED,
+        "completions": _IGNORED | {"response_format"},
+        "responses": _IGNORED | fields("seed presence_penalty frequency_penalty stop"),
+        "messages": NOT_IN_MESSAGES | {"chat_template_kwargs"},
+    }
+    other_names = frozenset()
+    seeds = Range(0, 2**32 - 2)  # It hands the seed on to llama-server.
+    most_choices = 1
+    implied_tag = ":latest"
+    effort_field = "top"
+
+    splits_reasoning = True
+    stops = "itself"
+
+    remedies = {
+        "greedy_drift": (
+            "Ollama's prompt cache cannot be turned off: set `reproducible: pinned` in the "
+            "model's policy. Keep OLLAMA_NUM_PARALLEL at 1."
+        ),
+    }
+
+    @classmethod
+    def recognises(cls, answers: Answers) -> bool:
+        return list(answers[_VERSION].body) == ["version"]
+
+    def read(self, answers: Answers) -> None:
+        super().read(answers)
+        self.version = as_text(answers[_VERSION].body.get("version")) or None

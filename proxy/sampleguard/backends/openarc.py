@@ -1,0 +1,162 @@
+"""OpenArc, as measured on 2.0.5. Any exception during generation unloads its model."""
+
+from msgspec.structs import replace
+
+from sampleguard.backends.base import (
+    MODELS,
+    Answers,
+    Caution,
+    Model,
+    fields,
+    owned_by,
+    template_kwargs,
+)
+from sampleguard.backends.genai import GenAI
+from sampleguard.codec import Json, as_object, as_objects, as_text
+from sampleguard.errors import refusal
+from sampleguard.events import Delta
+from sampleguard.reply import Stage
+from sampleguard.reply.formats import THINK_CLOSE
+
+_READY, _STATUS = "/readyz", "/openarc/status"
+_IGNORED = GenAI.apis["chat"] | fields(
+    "min_p typical_p best_of num_return_sequences echo suffix min_tokens ignore_eos"
+)
+_RAW_PROMPT = "{{ messages[0]['content'] }}"
+# It spreads chat_template_kwargs into transformers' apply_chat_template, whose own names these are.
+_TAKEN_NAMES = fields(
+    "self conversation conversations messages tools documents chat_template add_generation_prompt "
+    "continue_final_message tokenize padding truncation max_length return_tensors return_dict "
+    "return_assistant_tokens_mask tokenizer_kwargs skip_special_tokens bos_token eos_token "
+    "raise_exception strftime_now namespace range"
+)
+
+
+class OpenArc(GenAI):
+    name = "openarc"
+    title = "OpenArc"
+    probes = (MODELS, _READY, _STATUS)
+
+    apis = {
+        "chat": _IGNORED,
+        "completions": _IGNORED | fields("seed presence_penalty frequency_penalty"),
+    }
+    takes_null = True
+    default_limit = 16384
+
+    volunteers_usage = True
+    streams_tool_calls = False
+    reuses_call_ids = True
+
+    unloads = True
+    concurrency = 1
+    cancels = False
+    keeps_connections = False  # It closes one about 10 ms after a failure, without saying so.
+
+    remedies = {
+        **GenAI.remedies,
+        "frozen": (
+            'OpenArc samples only if the model\'s generation_config.json has "do_sample": true. '
+            "Add that and load the model again. It also needs a seed with each request, and "
+            "/v1/completions drops the seed unless the policy sets template.bos."
+        ),
+        "model_unloaded": (
+            "Load it again with `openarc load NAME` or POST /openarc/load. "
+            "On a GPU, its memory may stay taken until OpenArc restarts."
+        ),
+        "stalled": "Restart OpenArc: requests that were queued behind an unload hang for ever.",
+    }
+
+    @classmethod
+    def recognises(cls, answers: Answers) -> bool:
+        return owned_by(answers[MODELS], "openarc") or "expected_models" in answers[_READY].body
+
+    def read(self, answers: Answers) -> None:
+        super().read(answers)
+        ready = answers[_READY].body
+        self.dropped = frozenset(map(as_text, ready.get("missing_models") or ()))
+        if self.models is not None:
+            self.pulse = (MODELS, _STATUS)
+            status = as_objects(answers[_STATUS].body.get("models"))
+            details = {as_text(model.get("model_name")): model for model in status}
+            self.models = {
+                name: _model(details.get(name, {}))
+                for name in self.models
+                if details.get(name, {}).get("status") not in ("loading", "failed")
+            }
+        elif isinstance(expected := ready.get("expected_models"), list):
+            self.pulse = (_READY,)  # The one route that needs no key.
+            self.models = dict.fromkeys(sorted({*map(as_text, expected)} - self.dropped), Model())
+
+    def check(self, body: Json) -> None:
+        kwargs = template_kwargs(body)
+        for name in _TAKEN_NAMES.intersection(kwargs):
+            if name == "chat_template" and kwargs[name] == _RAW_PROMPT and _starts_with_text(body):
+                continue
+            raise refusal(
+                "chat_template_kwargs",
+                f"'chat_template_kwargs' may not hold '{name}': it can make OpenArc's call of "
+                "apply_chat_template fail, which unloads the model.",
+            )
+
+    def thinks_unasked(self, body: Json) -> bool | None:
+        choice = body.get("tool_choice")
+        return False if choice == "required" or isinstance(choice, dict) else None
+
+    def as_chat(self, body: Json, *, bos: bool) -> Json | None:
+        template = "{{ bos_token }}" * bos + _RAW_PROMPT
+        return {name: value for name, value in body.items() if name != "prompt"} | {
+            "messages": [{"role": "user", "content": body["prompt"]}],
+            "chat_template_kwargs": {"chat_template": template, "enable_thinking": False},
+        }
+
+    def guesses_reasoning(self, body: Json) -> bool:
+        unasked = self.thinks_unasked(body) is not False
+        return bool(template_kwargs(body).get("enable_thinking", unasked))
+
+    def unsplit(self, body: Json, *, prefilled: bool, sure: bool, whole: bool) -> Stage | None:
+        hides_closer = whole or self.guesses_reasoning(body)
+        return Unsplit(prefilled=prefilled and hides_closer, sure=sure, whole=whole)
+
+    def cautions(self, model: str, *, fails_at_f16: bool) -> list[Caution]:
+        loaded = (self.models or {}).get(model, Model())
+        if fails_at_f16 and "GPU" in loaded.device and loaded.precision in ("", "f16"):
+            evidence = "It is on a GPU at the default precision, where it is known to give NaN."
+            return [Caution("degenerate", False, evidence)]
+        return []
+
+
+class Unsplit:
+    """Puts back the `</think>` at which OpenArc cut the text, whether or not the model thinks."""
+
+    def __init__(self, *, prefilled: bool, sure: bool, whole: bool) -> None:
+        self._prefilled = prefilled
+        self._sure = sure
+        self._whole = whole
+        self._owed: bool | None = prefilled or None
+        """Whether a closer was taken from before the content. None until there is a sign."""
+
+    def feed(self, delta: Delta, *, last: bool) -> Delta:
+        reasoning, content = delta.reasoning, delta.content
+        if self._whole and content.startswith(reasoning + THINK_CLOSE):
+            return replace(delta, reasoning="")  # An empty answer is replaced by the raw text.
+        if self._whole and not reasoning and delta.finish == "length":
+            return delta  # Only the limit tells cut thinking from a reply that skipped it.
+        if reasoning and self._owed is None:
+            self._owed = True
+        ended = self._prefilled and self._sure and delta.finish == "stop"
+        if self._owed and (content or delta.calls or ended):
+            content, self._owed = THINK_CLOSE + content, False
+        elif not reasoning:
+            return delta
+        return replace(delta, reasoning="", content=reasoning + content)
+
+
+def _model(details: Json) -> Model:
+    precision = as_object(details.get("runtime_config")).get("INFERENCE_PRECISION_HINT")
+    loaded_at, device = as_text(details.get("time_loaded")), as_text(details.get("device"))
+    return Model(loaded_at, device.upper(), as_text(precision).lower())
+
+
+def _starts_with_text(body: Json) -> bool:
+    return any(as_text(message.get("content")) for message in as_objects(body.get("messages"))[:1])

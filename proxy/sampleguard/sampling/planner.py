@@ -1,0 +1,98 @@
+"""From a request to its plan, in the order in which the rules apply."""
+
+from collections.abc import Mapping
+
+from sampleguard.apis import APIS, CHAT, COMPLETIONS
+from sampleguard.codec import as_object
+from sampleguard.errors import ApiError
+from sampleguard.sampling import conversation, fields, standin, thinking, values
+from sampleguard.sampling.draft import Draft
+from sampleguard.sampling.plan import Plan, Request
+
+_NO_EFFECT_ANYWAY: tuple[object, ...] = (None, False, "", "auto", [], {})
+
+
+def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bool = False) -> Plan:
+    """Plan a request, or raise the error with which it is refused.
+
+    The keywords are for the legs of a reply that takes several generations: `fixed` holds a leg's
+    seed and limit, and `answer_now` turns its thinking off.
+    """
+    api, backend, policy = request.api, request.backend, request.policy
+    if api.name not in backend.apis:
+        raise _no_such_route(request)
+    asked = fields.read(request.body)
+    draft = Draft(api, request.body, backend, policy)
+    _respell(draft, asked)
+
+    prompts = standin.prompts(draft)
+    by_chat = standin.goes_by_chat(draft)
+    if api is CHAT and backend.fragile:
+        backend.check(draft.body)
+        conversation.fit_template(draft)
+    mode = thinking.Mode(False) if api is COMPLETIONS else thinking.settle(draft, off=answer_now)
+    sampling = values.settle(draft, asked, policy.thinking if mode.thinks else policy.plain, fixed)
+
+    plan = Plan(request, api, draft.body, sampling, mode, prompts=prompts)
+    _read_stream(plan, asked)
+    if api.mended:
+        standin.take_over(draft, plan, asked)
+    if plan.reproducible == "exclusive":
+        for field, value in backend.without_prompt_cache().items():
+            draft.put(field, value, "reproducible")
+    if by_chat:
+        standin.send_by_chat(draft, plan)
+
+    plan.changes = list(draft.changes.values())
+    plan.ignored = list(dict.fromkeys(draft.ignored + _without_effect(draft)))
+    return plan
+
+
+def as_asked(request: Request) -> Plan:
+    """A plan that changes nothing, for watching or testing a server as it is."""
+    asked = fields.read(request.body)
+    given = {field: value for field, (_, value) in asked.items()}
+    dead = request.backend.apis.get(request.api.name, ())
+    chosen = given.get("seed", -1) != -1
+    numbers = {field: given[field] for field in values.NUMBERS if field in given}
+    seed = given["seed"] if chosen and "seed" not in dead else None
+    sampling = values.Sampling(numbers, values.is_greedy(given), seed, chosen)
+    plan = Plan(request, request.api, request.body, sampling, thinking.Mode(None), verbatim=True)
+    _read_stream(plan, asked)
+    return plan
+
+
+def _read_stream(plan: Plan, asked: Mapping[str, fields.Asked]) -> None:
+    plan.stream = "stream" in asked and asked["stream"].value
+    options = as_object(plan.request.body.get("stream_options"))
+    plan.include_usage = bool(options.get("include_usage"))
+
+
+def _respell(draft: Draft, asked: Mapping[str, fields.Asked]) -> None:
+    for field in ("stream", "do_sample", "n"):
+        if field in asked:
+            draft.put(field, asked[field].value, "respelled")
+    if not draft.backend.takes_null:
+        for name, value in list(draft.body.items()):
+            if value is None and (name in fields.FIELD_OF or name == "stream_options"):
+                draft.drop(name, "null")
+
+
+def _without_effect(draft: Draft) -> list[str]:
+    """Fields that the server ignores and nothing above has seen to."""
+    return [
+        name
+        for name, value in draft.body.items()
+        if name in draft.dead
+        and name not in draft.handled
+        and value not in _NO_EFFECT_ANYWAY
+        and (name, value) not in (("n", 1), ("best_of", 1), ("num_return_sequences", 1))
+    ]
+
+
+def _no_such_route(request: Request) -> ApiError:
+    backend = request.backend
+    has = " or ".join(f"/v1/{api.path}" for api in APIS if api.name in backend.apis)
+    title = f"{backend.title} {backend.version or ''}".strip()
+    message = f"{title} has no /v1/{request.api.path} route. Use {has}."
+    return ApiError(404, message, code="route_not_found")

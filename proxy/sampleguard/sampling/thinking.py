@@ -1,0 +1,183 @@
+"""The thinking switch and the effort: read in any spelling, written in the one that works."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sampleguard.backends.base import template_kwargs
+from sampleguard.codec import Json, as_object, as_objects, as_text
+from sampleguard.policy.schema import Reasoning
+from sampleguard.sampling.conversation import instruct, text_of
+from sampleguard.sampling.draft import Draft
+from sampleguard.sampling.fields import boolean, wrong_type
+
+_OFF = ("none", "no_think")
+_LEVELS: tuple[str, ...] = ("minimal", "low", "medium", "high", "xhigh", "max", "ultra")
+_TYPES = {"enabled": True, "adaptive": True, "disabled": False}
+_SLASH = re.compile(r"(?<!\S)/(no_?think|think)(?![\w/])")
+_DETAILED = re.compile(r"detailed thinking (on|off)")
+_KWARGS = "chat_template_kwargs"
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    field: str
+    on: bool
+    effort: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Mode:
+    thinks: bool | None
+    """None for a model of which nothing is known."""
+    prefilled: bool = False
+    switch: bool | None = None
+    """What the request asks for, if anything."""
+
+
+def settle(draft: Draft, *, off: bool = False) -> Mode:
+    """Decide whether the model will think, and write the switch. `off` overrules the caller."""
+    reasoning, body = draft.policy.settings.reasoning, draft.body
+    wishes = [Wish("", False)] if off else list(_wishes(body))
+    effort = next((wish.effort for wish in wishes if wish.effort), None)
+    when, on = reasoning.thinks, wishes[0].on if wishes else reasoning.default
+
+    if when in ("never", "always"):
+        thinks: bool | None = when == "always"
+        draft.ignored += [wish.field for wish in wishes if wish.on != thinks]
+        if when == "never" and on and draft.backend.effort_field == "top":
+            draft.drop("reasoning_effort", "thinking")  # Ollama would refuse the request.
+            draft.drop("reasoning", "thinking")
+        elif when == "always" and (effort or on is False):
+            _write_effort(draft, reasoning, effort or _LEVELS[0])
+    else:
+        in_text = None if off else _switch_in_text(body, reasoning)
+        if on is not None:
+            on = _write_switch(draft, reasoning, on, effort, in_text, wishes)
+        elif reasoning.switch == "enable_thinking":
+            on = draft.backend.thinks_unasked(body)
+        if in_text is not None and on is not False:
+            on = in_text
+        thinks = None if when is None else when == "by_default" if on is None else on
+
+    last = as_object((body.get("messages") or [None])[-1]).get("role")
+    prefilled = last == "tool" if reasoning.prefilled == "after_tool" else reasoning.prefilled
+    continued = last == "assistant" and body.get("continue_final_message")
+    return Mode(thinks, bool(thinks and prefilled and not continued), on)
+
+
+def _wishes(body: Json) -> Iterator[Wish]:
+    """Each spelling that the caller used, the most direct first."""
+    kwargs, nested = template_kwargs(body), as_object(body.get("reasoning"))
+    for field, value in (
+        (f"{_KWARGS}.enable_thinking", kwargs.get("enable_thinking")),
+        (f"{_KWARGS}.thinking", kwargs.get("thinking")),
+        ("enable_thinking", body.get("enable_thinking")),
+        ("thinking", body.get("thinking")),
+        ("think", body.get("think")),
+        ("reasoning.enabled", nested.get("enabled")),
+    ):
+        if isinstance(value, dict):
+            yield Wish(field, _TYPES.get(as_text(value.get("type")), True))
+        elif value in _LEVELS:
+            yield Wish(field, True, value)
+        elif value is not None:
+            yield Wish(field, boolean(field, value))
+    if kwargs.get("thinking_budget") == 0:
+        yield Wish(f"{_KWARGS}.thinking_budget", False)
+    for field, value in (
+        (f"{_KWARGS}.reasoning_effort", kwargs.get("reasoning_effort")),
+        ("reasoning_effort", body.get("reasoning_effort")),
+        ("reasoning.effort", nested.get("effort")),
+    ):
+        if not isinstance(value, str | None):
+            raise wrong_type(field, "a string")
+        if level := (value or "").lower():
+            known = level if level in _LEVELS else "medium"
+            yield Wish(field, False) if level in _OFF else Wish(field, True, known)
+
+
+def _switch_in_text(body: Json, reasoning: Reasoning) -> bool | None:
+    """The last switch written in the conversation itself, for a model that honours one."""
+    if reasoning.switch == "system_prompt":
+        pattern, roles = _DETAILED, ["system"]
+    elif reasoning.slash or reasoning.switch == "slash":
+        pattern, roles = _SLASH, ["system"] if reasoning.slash == "system" else ["system", "user"]
+    else:
+        return None
+    for message in reversed(as_objects(body.get("messages"))):
+        text = text_of(message) if message.get("role") in roles else ""
+        if "think" in text and (found := pattern.findall(text)):
+            return found[-1] in ("think", "on")
+    return None
+
+
+def _write_switch(
+    draft: Draft,
+    reasoning: Reasoning,
+    on: bool,
+    effort: str | None,
+    in_text: bool | None,
+    wishes: list[Wish],
+) -> bool | None:
+    """Returns what the server was told: None if this route has no way to tell it."""
+    switch = reasoning.switch
+    if switch in ("slash", "system_prompt"):
+        words = ("/no_think", "/think") if switch == "slash" else ("off", "on")
+        if in_text is None and draft.api.name == "chat":
+            instruct(draft, "detailed thinking " * (switch != "slash") + words[on], "thinking")
+        return on if draft.api.name == "chat" else None
+    if draft.backend.effort_field == "top":
+        _write_top_level(draft, (effort or "medium") if on else "none")
+        if template_kwargs(draft.body).keys() <= {"enable_thinking", "thinking"}:
+            draft.handled.add(_KWARGS)
+        return on
+
+    value: Any = on
+    if switch == "reasoning_effort":
+        unthinking = next((word for word in reasoning.efforts if word in _OFF), _OFF[0])
+        value = _nearest(effort or "high", reasoning) if on else unthinking
+    elif switch == "thinking_budget":
+        value = template_kwargs(draft.body).get(switch) or -1 if on else 0
+    elif on and effort:
+        _write_effort(draft, reasoning, effort)
+    if reasoning.thinks is None and on and all(wish.effort for wish in wishes) and wishes:
+        # An effort alone is no reason to think: some clients send one whatever the model.
+        if draft.backend.fragile:
+            draft.ignored += [wish.field for wish in wishes if "." not in wish.field]
+        return None
+    draft.put_inside(_KWARGS, switch, value, "thinking")
+    return on
+
+
+def _write_effort(draft: Draft, reasoning: Reasoning, effort: str) -> None:
+    if not reasoning.efforts:
+        return
+    level = _nearest(effort, reasoning)
+    if draft.backend.effort_field == "top":
+        _write_top_level(draft, level)
+        return
+    draft.put_inside(_KWARGS, "reasoning_effort", level, "thinking")
+    if draft.body.get("reasoning_effort") is not None:  # Some servers hand this to the template.
+        draft.put("reasoning_effort", level, "thinking")
+
+
+def _write_top_level(draft: Draft, effort: str) -> None:
+    if draft.api.name == "messages":
+        if not isinstance(draft.body.get("thinking"), dict):
+            kind = "disabled" if effort in _OFF else "enabled"
+            draft.put("thinking", {"type": kind}, "thinking", kind)
+    elif draft.api.name == "responses" or isinstance(draft.body.get("reasoning"), dict):
+        draft.body["reasoning"] = as_object(draft.body.get("reasoning"))
+        draft.put_inside("reasoning", "effort", effort, "thinking")
+    else:
+        draft.put("reasoning_effort", effort, "thinking")
+
+
+def _nearest(effort: str, reasoning: Reasoning) -> str:
+    """The closest effort that the template takes; of two that are as close, the higher."""
+    taken: list[str] = [level for level in reversed(_LEVELS) if level in reasoning.efforts] or [
+        effort
+    ]
+    return min(taken, key=lambda level: abs(_LEVELS.index(level) - _LEVELS.index(effort)))

@@ -1,0 +1,180 @@
+"""Which number each sampling field gets: precedence, then greedy, then the seed."""
+
+import hashlib
+import math
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sampleguard.backends.base import ANYTHING, POSITIVE
+from sampleguard.errors import refusal
+from sampleguard.policy.schema import Rules, Values
+from sampleguard.sampling.draft import Draft, show
+from sampleguard.sampling.fields import SPELLINGS, Asked
+
+NUMBERS = tuple(name for name in Values.model_fields if name != "seed")
+_FILTERS = ("temperature", "top_p", "top_k", "min_p")
+_PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
+_NEUTRAL = {"min_p": 0, "presence_penalty": 0, "frequency_penalty": 0, "repetition_penalty": 1}
+_MEANS_OFF = {"top_k": (0, -1), "max_tokens": (-1,)}
+_HIGHEST_SEED = 2**31 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    values: Mapping[str, float]
+    """What takes effect, by our names for the fields, less the seed."""
+    greedy: bool
+    seed: int | None
+    """The seed that the server gets."""
+    chosen_seed: bool
+    """The caller or the policy chose a seed, so the same request should give the same reply."""
+
+    @property
+    def repeatable(self) -> bool:
+        return self.greedy or self.chosen_seed
+
+
+def is_greedy(values: Mapping[str, Any]) -> bool:
+    return bool(
+        values.get("temperature", 1) < 1e-5
+        or values.get("top_k") == 1
+        or 0 <= values.get("top_p", 1) < POSITIVE.low
+        or values.get("do_sample") is False
+    )
+
+
+def settle(
+    draft: Draft, asked: Mapping[str, Asked], rules: Rules, fixed: Mapping[str, int]
+) -> Sampling:
+    """Decide every number, and write it. `fixed` holds the values of one leg of a larger reply."""
+    chosen = _by_precedence(draft, asked, rules)
+    values = {field: value for field, (value, _) in chosen.items()}
+    greedy = is_greedy(values | {"do_sample": asked.get("do_sample", (0, None))[1]})
+
+    needless: tuple[str, ...] = ()
+    if greedy or draft.api.wants_structure(draft.body):
+        needless = _PENALTIES + (_FILTERS if greedy else ())  # Penalties bend keys and digits.
+    chosen = {f: pair for f, pair in chosen.items() if pair[1] != "default" or f not in needless}
+    if greedy:
+        chosen |= {field: (value, "greedy") for field, value in draft.backend.greedy.items()}
+        if 0 <= values.get("top_p", 1) < POSITIVE.low:
+            chosen["top_p"] = (1, "greedy")
+    if "max_tokens" in fixed:
+        chosen["max_tokens"] = (fixed["max_tokens"], "budget")
+
+    sent = {}
+    for field, (value, reason) in chosen.items():
+        if (written := _write_number(draft, asked.get(field), field, value, reason)) is not None:
+            sent[field] = written
+    seed, chosen_seed = _settle_seed(draft, asked.get("seed"), rules, fixed.get("seed"), greedy)
+    return Sampling(sent, greedy, seed, chosen_seed)
+
+
+def derived_seed(seed: int, choice: int = 0) -> int:
+    """A seed that every server takes. Stored requests rely on it never changing."""
+    digest = hashlib.sha256(b"%x/%d" % (seed, choice)).digest()
+    return int.from_bytes(digest[:8], "big") % _HIGHEST_SEED + 1
+
+
+def write(draft: Draft, asked: Asked | None, field: str, value: Any, reason: str) -> None:
+    """Give a field its value under the name that the server reads; None removes it."""
+    backend = draft.backend
+    name = draft.api.names.get(field) or backend.names.get(field, field)
+    if asked and draft.api.name == "chat" and asked.spelling in (backend.other_names or ()):
+        name = asked.spelling
+    shown = "respelled" if isinstance(value, list) else None
+    for spelling in SPELLINGS[field]:
+        if draft.body.get(spelling) is None or (spelling == name and value is not None):
+            continue
+        if value is not None and backend.other_names is None:
+            draft.put(spelling, value, reason, shown)
+        else:
+            draft.drop(spelling, reason if value is None else "renamed")
+    if value is not None:
+        renamed = asked and asked.spelling != name and reason == "respelled"
+        draft.put(name, value, "renamed" if renamed else reason, shown)
+
+
+def _by_precedence(
+    draft: Draft, asked: Mapping[str, Asked], rules: Rules
+) -> dict[str, tuple[float, str]]:
+    """Each field's value and its reason. A caller's is `respelled`, should it need writing."""
+    force, defaults, clamp = rules.force.given, rules.defaults.given, rules.clamp.given
+    chosen = {}
+    for field in NUMBERS:
+        if field in force and _usable(draft, field, force[field]):
+            chosen[field] = (force[field], "forced")
+            continue
+        if field in asked:
+            value, reason = asked[field].value, "respelled"
+        elif field in defaults and _usable(draft, field, defaults[field]):
+            value, reason = defaults[field], "default"
+        elif field == "max_tokens" and field in clamp:
+            value, reason = -1, "clamped"
+        else:
+            continue
+        if field in clamp:
+            low, high = clamp[field]
+            size = math.inf if value in _MEANS_OFF.get(field, ()) else value
+            if not low <= size <= high:
+                value, reason = min(max(size, low), high), "clamped"
+        chosen[field] = (value, reason)
+    return chosen
+
+
+def _usable(draft: Draft, field: str, value: float) -> bool:
+    """Whether a policy's value can take effect here. Greedy and "off" are respelled later."""
+    if is_greedy({field: value}):
+        return True
+    taken = value in draft.backend.ranges.get(field, ANYTHING) or value in _MEANS_OFF.get(field, ())
+    return taken and field not in draft.dead
+
+
+def _write_number(
+    draft: Draft, asked: Asked | None, field: str, value: float, reason: str
+) -> float | None:
+    backend = draft.backend
+    name = asked.spelling if asked else field
+    if field in draft.dead:
+        if asked and asked.value != _NEUTRAL.get(field) and not is_greedy({field: asked.value}):
+            draft.ignored.append(name)
+        return None
+    taken = backend.ranges.get(field, ANYTHING)
+    sent: float | None = value
+    if value not in taken:
+        if value not in _MEANS_OFF.get(field, ()):
+            message = f"'{name}' is {show(value)[:40]}, but {backend.title} needs it {taken}."
+            raise refusal(name, message)
+        sent = backend.top_k_off if field == "top_k" else None
+    write(draft, asked, field, sent, reason)
+    return None if field == "max_tokens" and value < 0 else sent
+
+
+def _settle_seed(
+    draft: Draft, asked: Asked | None, rules: Rules, of_leg: int | None, greedy: bool
+) -> tuple[int | None, bool]:
+    seed, reason = rules.force.seed, "forced"
+    if seed is None:
+        seed, reason = asked.value if asked and asked.value != -1 else None, "respelled"
+    if seed is None and not greedy:
+        seed, reason = rules.defaults.seed, "default"
+    chosen = seed is not None
+
+    if "seed" in draft.dead:
+        if asked and asked.value != -1:
+            draft.ignored.append(asked.spelling)
+        return None, chosen
+
+    wanted = draft.policy.settings.random_seed
+    if wanted is None:
+        wanted = not draft.backend.seed_costs_speed
+    if of_leg is not None:
+        seed = of_leg
+    elif seed is not None and seed not in draft.backend.seeds:
+        seed, reason = derived_seed(seed), "hashed"
+    elif seed is None and wanted and not greedy:
+        seed, reason = secrets.randbelow(_HIGHEST_SEED) + 1, "random"
+    write(draft, asked, "seed", seed, "respelled" if seed is None else reason)
+    return seed, chosen
