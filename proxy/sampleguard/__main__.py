@@ -1,0 +1,3 @@
+from sampleguard.cli import main
+
+main()

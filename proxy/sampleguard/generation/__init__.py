@@ -1,0 +1,1 @@
+"""The wrappers around one seam, and their order: see `Guard.generate`."""

@@ -1,0 +1,92 @@
+"""One request to the server. It is sent once, whatever happens."""
+
+import structlog
+from multidict import CIMultiDict
+
+from sampleguard.apis.reading import Reader, is_stream, server_error
+from sampleguard.codec import encode
+from sampleguard.errors import ApiError
+from sampleguard.generation.seam import Events, Exchange
+from sampleguard.sampling import Plan
+from sampleguard.settings import Settings
+from sampleguard.upstream.client import TRANSPORT_ERRORS, Client, read_at_most
+from sampleguard.upstream.flights import Flight, Flights
+from sampleguard.upstream.headers import end_to_end
+from sampleguard.upstream.survey import Survey
+
+log = structlog.get_logger()
+
+# The slowest server that is not taken for stalled: 25 tokens a second in, half a token out.
+_PROMPT_BYTES_A_SECOND = 100
+_SECONDS_A_TOKEN = 2
+
+
+class Attempt:
+    def __init__(
+        self, settings: Settings, client: Client, survey: Survey, flights: Flights
+    ) -> None:
+        self._settings = settings
+        self._client = client
+        self._survey = survey
+        self._flights = flights
+
+    async def __call__(self, plan: Plan, exchange: Exchange) -> Events:
+        flight = self._launch(plan, exchange)
+        reader = None
+        try:
+            response = await flight.response()
+            headers = end_to_end(response.headers, same_body=False)
+            if response.status >= 300:
+                body = await read_at_most(response, 1 << 20)
+                log.debug(
+                    "server error", status=response.status, body=body.decode(errors="replace")
+                )
+                raise server_error(response.status, body, list(headers.items()))
+            exchange.reply_headers = headers
+            streamed = is_stream(headers.get("Content-Type", ""), asked=_streams(plan))
+            reader = Reader(plan.route, streamed=streamed)
+            while not reader.done and (chunk := await flight.read()):
+                flight.patience = min(flight.patience, self._settings.timeout)
+                for event in reader.feed(chunk):
+                    yield event
+            for event in reader.close():
+                yield event
+            self._survey.answered(plan.request.model)
+        except TRANSPORT_ERRORS as error:
+            raise self._survey.lost(error) from error
+        finally:
+            if reader and reader.done:
+                # Only the end of the HTTP message is left, and reading it saves the connection.
+                flight.patience, flight.doom = 1, ApiError(502, "The stream was left open.")
+                self._flights.leave(flight, drain=True)
+            else:
+                exchange.drain = self._flights.leave(flight, drain=self._drains(plan))
+
+    def _launch(self, plan: Plan, exchange: Exchange) -> Flight:
+        backend, settings = plan.request.backend, self._settings
+        original = exchange.original
+        body = original[1] if original and original[0] is plan else encode(plan.body)
+        headers = CIMultiDict(exchange.headers)
+        if "/json" not in headers.get("Content-Type", ""):
+            headers["Content-Type"] = "application/json"
+        headers["Accept-Encoding"] = "identity"
+        sending = self._client.session(reuse=backend.keeps_connections).post(
+            self._client.address.url(f"{backend.prefix}/{plan.route.path}{exchange.query}"),
+            data=body,
+            headers=headers,
+            allow_redirects=False,
+            auto_decompress=True,
+        )
+        writing = 0 if _streams(plan) else (plan.limit or settings.max_timeout) * _SECONDS_A_TOKEN
+        patience = settings.timeout + len(body) / _PROMPT_BYTES_A_SECOND + min(writing, 1e9)
+        flight = Flight(plan.request.model, sending, min(patience, settings.max_timeout))
+        self._flights.add(flight)
+        return flight
+
+    def _drains(self, plan: Plan) -> bool:
+        choice = self._settings.on_disconnect
+        return choice == "drain" if choice else not plan.request.backend.cancels
+
+
+def _streams(plan: Plan) -> bool:
+    return plan.body.get("stream") is True

@@ -1,0 +1,75 @@
+"""What the operator should know, each thing said once."""
+
+from typing import Any
+
+import structlog
+
+from sampleguard.backends import Backend, genai
+from sampleguard.errors import ApiError
+from sampleguard.policy import Policy
+from sampleguard.sampling import Plan
+from sampleguard.upstream.address import Address
+from sampleguard.upstream.survey import Survey
+
+log = structlog.get_logger()
+
+
+class Notices:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._said: set[tuple[str, ...]] = set()
+
+    def server_found(self, backend: Backend, address: Address) -> None:
+        log.info(
+            "server found",
+            backend=backend.name,
+            version=backend.version,
+            url=f"{address}{backend.prefix}",
+            models=None if backend.models is None else list(backend.models)[:64],
+        )
+        if self._survey.wants_key:
+            self._once("the server wants a key; give --upstream-key so that the canary can run")
+
+    def model_found(self, model: str, policy: Policy) -> None:
+        if policy.name:
+            self._once("model", level="info", model=model, policy=policy.name)
+        else:
+            self._once(
+                "model has no policy; it gets seeds and protection, but no defaults",
+                model=model,
+                remedy=(
+                    f"If it is a known model under another name, save the two lines "
+                    f"`match: {model}` and `extends: NAME` as a .yaml file in the --policies "
+                    f"folder. `sampleguard policy list` has the names."
+                ),
+            )
+
+    def planned(self, plan: Plan) -> None:
+        policy, backend = plan.request.policy, plan.request.backend
+        rules = policy.thinking if plan.mode.thinks else policy.plain
+        model = self._survey.label(plan.request.model)
+        if plan.sampling.greedy and rules.warn_on_greedy:
+            self._once(
+                "the publisher warns that this model loops under greedy decoding; "
+                "callers who ask for it still get it",
+                model=model,
+            )
+        unreadable = policy.settings.reasoning.form.special_tokens and backend.skips_special_tokens
+        if plan.mode.thinks and unreadable:
+            self._once(
+                "the server drops the special tokens that end this model's reasoning, "
+                "so reasoning stays in the content",
+                model=model,
+                remedy="Leave thinking off, or use a server that keeps special tokens.",
+            )
+        if policy.fault:
+            self._once("the policy's budget is not used", model=model, cause=policy.fault[1])
+
+    def failed(self, error: ApiError) -> None:
+        if type(self._survey.backend) is Backend and genai.is_validation_error(error.message):
+            self._once("the server failed with OpenVINO GenAI's own error; use --backend genai")
+
+    def _once(self, event: str, level: str = "warning", **fields: Any) -> None:
+        if (key := (event, *fields.values())) not in self._said:
+            self._said.add(key)
+            getattr(log, level)(event, **fields)

@@ -1,0 +1,35 @@
+"""The seam that carries all generation: a plan goes in, a stream of events comes out."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from multidict import CIMultiDict
+
+from sampleguard.events import Event
+from sampleguard.sampling import Plan
+
+
+@dataclass(slots=True)
+class Exchange:
+    """What belongs to one caller's request, however many generations it takes."""
+
+    headers: CIMultiDict[str]
+    query: str = ""
+    original: tuple[Plan, bytes] | None = None
+    """A plan that changes nothing, and the caller's own bytes to send for it."""
+    probe: bool = False
+    """The proxy itself is asking, so the reply is no evidence about traffic."""
+
+    reply_headers: CIMultiDict[str] = field(default_factory=CIMultiDict)
+    drain: asyncio.Task[None] | None = None
+    """Reads the end of a generation that nobody wants, while the server is still busy with it."""
+    waited: float = 0
+    replay: str | None = None
+    repeats: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+
+Events: TypeAlias = AsyncGenerator[Event, None]
+Generate: TypeAlias = Callable[[Plan, Exchange], Events]

@@ -1,0 +1,60 @@
+"""Our own routes."""
+
+import contextlib
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from sampleguard.codec import encode
+from sampleguard.errors import ApiError
+from sampleguard.generation.guard import Guard
+from sampleguard.server.metrics import Metrics
+from sampleguard.server.relay import Relay
+from sampleguard.server.status import status
+
+
+def is_ours(path: str) -> bool:
+    return path in ("/metrics", "/sampleguard") or path.startswith("/sampleguard/")
+
+
+class Admin:
+    def __init__(self, guard: Guard, relay: Relay, metrics: Metrics) -> None:
+        self._guard = guard
+        self._relay = relay
+        self._metrics = metrics
+
+    async def handle(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
+        if request.method not in ("GET", "HEAD"):
+            raise ApiError(405, "This route only takes GET.", headers=[("Allow", "GET, HEAD")])
+        match path:
+            case "/metrics":
+                self._metrics.expect()
+                headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+                return web.Response(body=generate_latest(self._metrics.registry), headers=headers)
+            case "/sampleguard/status":
+                return _json(status(self._guard, self._metrics))
+            case "/sampleguard/healthz":
+                return _json({"alive": True})
+            case "/sampleguard/readyz":
+                return await self._readiness()
+            case "/sampleguard/upstream/metrics":
+                query = request.rel_url.raw_query_string
+                return await self._relay.forward(request, f"/metrics{'?' * bool(query)}{query}")
+        raise ApiError(404, "The proxy has no such route.", code="route_not_found")
+
+    async def _readiness(self) -> web.Response:
+        with contextlib.suppress(ApiError):
+            await self._guard.survey.current()
+        backend = self._guard.survey.backend
+        if backend is None:
+            return _json({"ready": False, "why": "the server is unreachable"}, 503)
+        if backend.unloads and backend.models == {}:
+            return _json({"ready": False, "why": "the server has no model loaded"}, 503)
+        return _json({"ready": True})
+
+
+def _json(document: object, status: int = 200) -> web.Response:
+    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    return web.Response(
+        status=status, body=encode(document), content_type="application/json", headers=headers
+    )

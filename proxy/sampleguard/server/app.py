@@ -1,0 +1,122 @@
+"""The proxy as a whole: its listeners, which route goes where, and how it stops."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import structlog
+from aiohttp import web
+
+from sampleguard.apis import CHAT, api_at, plain_path
+from sampleguard.errors import ApiError, SetupError
+from sampleguard.generation.guard import Guard
+from sampleguard.policy import Library
+from sampleguard.server import caller, reload
+from sampleguard.server.admin import Admin, is_ours
+from sampleguard.server.guarded import Guarded
+from sampleguard.server.metrics import Metrics
+from sampleguard.server.relay import Relay, raw_target
+from sampleguard.settings import Settings
+
+log = structlog.get_logger()
+
+
+class Proxy:
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+        self.url = self.admin_url = ""
+        metrics = Metrics(guard)
+        self._relay = Relay(guard)
+        self._guarded = Guarded(guard, self._relay, metrics)
+        self._admin = Admin(guard, self._relay, metrics)
+        self._busy: set[asyncio.Task[None]] = set()
+
+    async def public(self, request: web.BaseRequest) -> web.StreamResponse:
+        settings, path = self.guard.settings, raw_target(request).partition("?")[0]
+        api = api_at(path) if request.method == "POST" else None
+        if not api and is_ours(plain_path(path)):
+            if not settings.admin_listen:
+                return await self.admin(request)
+            return caller.error_response(ApiError(404, "This route is on the admin address."))
+        self._busy.add(request.task)
+        try:
+            if len(self._busy) > settings.max_requests:
+                message = f"The proxy has {settings.max_requests} requests under way, its limit."
+                raise ApiError(503, message, code="overloaded", headers=[("Retry-After", "1")])
+            if api:
+                return await self._guarded.handle(request, api)
+            return await self._relay.forward(request, self._relay.target_of(request))
+        except ApiError as error:
+            return caller.error_response(error, api or CHAT)
+        finally:
+            self._busy.discard(request.task)
+
+    async def admin(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            return await self._admin.handle(request, plain_path(request.rel_url.raw_path))
+        except ApiError as error:
+            return caller.error_response(error)
+
+    async def finish(self) -> None:
+        """Give open requests until the deadline, then cut them."""
+        if self._busy:
+            log.info("finishing open requests", requests=len(self._busy))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.guard.settings.shutdown_timeout):
+                while self._busy:
+                    await asyncio.sleep(0.05)
+        for task in self._busy:
+            task.cancel()
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[Proxy]:
+    stamp = settings.policies and reload.stamp(settings.policies)
+    library = Library.load(settings.policies)
+    async with contextlib.AsyncExitStack() as stack:
+        proxy = Proxy(await stack.enter_async_context(Guard(settings, library)))
+        if settings.admin_listen:
+            site = await _listen(stack, proxy.admin, "--admin-listen", settings.admin_listen)
+            proxy.admin_url = site.name
+        site = await _listen(stack, proxy.public, "--listen", settings.listen)
+        proxy.url, proxy.admin_url = site.name, proxy.admin_url or site.name
+        log.info("listening", url=proxy.url, status=f"{proxy.admin_url}/sampleguard/")
+        if settings.policies:
+            following = asyncio.create_task(reload.follow(proxy.guard, settings.policies, stamp))
+            stack.callback(following.cancel)
+        try:
+            yield proxy
+        finally:
+            await site.stop()
+            await proxy.finish()
+
+
+async def _listen(
+    stack: contextlib.AsyncExitStack,
+    handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+    flag: str,
+    address: str,
+) -> web.BaseSite:
+    host, _, port = address.removeprefix("http://").rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 65536):
+        raise SetupError(f"{flag} must be HOST:PORT, such as 127.0.0.1:8400, not {address!r}")
+    server = web.Server(
+        handler,
+        handler_cancellation=True,
+        auto_decompress=False,
+        access_log=None,
+        max_line_size=1 << 16,
+        max_field_size=1 << 16,
+    )
+    runner = web.ServerRunner(server, shutdown_timeout=0.5)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    site = web.TCPSite(runner, host.strip("[]") or "127.0.0.1", int(port), backlog=2048)
+    try:
+        await site.start()
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None)
+        cause = os.strerror(number).lower() if number and number > 0 else "no such address here"
+        raise SetupError(f"cannot listen on {address}: {cause}") from None
+    return site

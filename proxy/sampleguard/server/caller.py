@@ -1,0 +1,88 @@
+"""Reading from a caller and writing to one, neither without limits."""
+
+import asyncio
+import zlib
+
+from aiohttp import HttpVersion11, web
+
+from sampleguard.apis import CHAT, Api
+from sampleguard.codec import encode
+from sampleguard.errors import ApiError
+from sampleguard.settings import Settings
+
+# With less than this in the transport's buffer, a write cannot be made to wait.
+_LOW_WATER = 8 << 10
+
+
+async def invite_body(request: web.BaseRequest) -> None:
+    expects = request.headers.get("Expect", "").lower() == "100-continue"
+    if expects and request.version == HttpVersion11 and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+
+async def read_body(request: web.BaseRequest, settings: Settings) -> bytes:
+    limit = settings.max_body_mib << 20
+    if (request.content_length or 0) > limit:
+        raise _too_large(settings)
+    await invite_body(request)
+    chunks = [request.content.read_nowait()]
+    size = len(chunks[0])
+    while size <= limit and not request.content.at_eof():
+        try:
+            async with asyncio.timeout(settings.caller_timeout):
+                chunks.append(await request.content.readany())
+        except TimeoutError:
+            message = f"The body stopped coming for {settings.caller_timeout:g} s."
+            raise ApiError(408, message, code="body_timeout") from None
+        except web.RequestPayloadError:
+            raise ApiError(400, "The body's framing is broken.", code="invalid_body") from None
+        size += len(chunks[-1])
+    if size > limit:
+        raise _too_large(settings)
+    return b"".join(chunks)
+
+
+def decompress(request: web.BaseRequest, data: bytes, settings: Settings) -> bytes:
+    encoding = request.headers.get("Content-Encoding", "identity").strip().lower()
+    if encoding == "identity":
+        return data
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        message = "A body may be sent with Content-Encoding gzip or deflate, or with none."
+        raise ApiError(415, message, code="unsupported_encoding")
+    limit = settings.max_body_mib << 20
+    try:
+        data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, limit + 1)
+    except zlib.error:
+        raise ApiError(400, f"The body is not valid {encoding}.", code="invalid_body") from None
+    if len(data) > limit:
+        raise _too_large(settings)
+    return data
+
+
+async def write(
+    request: web.BaseRequest, response: web.StreamResponse, data: bytes, patience: float
+) -> None:
+    """Raises ConnectionError if the caller has left, or has stopped reading."""
+    transport = request.transport
+    if transport and transport.get_write_buffer_size() + len(data) < _LOW_WATER:
+        await response.write(data)
+        return
+    try:
+        async with asyncio.timeout(patience):
+            await response.write(data)
+    except TimeoutError:
+        if transport:
+            transport.abort()
+        raise ConnectionResetError from None
+
+
+def error_response(error: ApiError, api: Api = CHAT) -> web.Response:
+    response = web.Response(status=error.status, body=encode(api.error_body(error)))
+    response.headers.extend(error.headers)
+    response.headers["Content-Type"] = "application/json"
+    return response
+
+
+def _too_large(settings: Settings) -> ApiError:
+    message = f"The body is over {settings.max_body_mib} MiB, the proxy's --max-body-mib."
+    return ApiError(413, message, code="body_too_large")

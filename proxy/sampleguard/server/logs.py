@@ -1,0 +1,50 @@
+"""The log: readable on a terminal, JSON elsewhere, and always on standard error."""
+
+import logging
+import sys
+import traceback
+
+import msgspec
+import structlog
+from structlog.typing import EventDict, Processor
+
+
+def configure(level: str) -> None:
+    processors: list[Processor] = [structlog.processors.add_log_level]
+    factory: structlog.PrintLoggerFactory | structlog.BytesLoggerFactory
+    processors += [structlog.processors.format_exc_info if level == "debug" else _bare_traceback]
+    if sys.stderr.isatty():
+        processors += [
+            structlog.processors.TimeStamper("%H:%M:%S", utc=False),
+            _printable,
+            structlog.dev.ConsoleRenderer(pad_event_to=8, sort_keys=False),
+        ]
+        factory = structlog.PrintLoggerFactory(sys.stderr)
+    else:
+        encode = msgspec.json.Encoder(enc_hook=str).encode
+        processors += [structlog.processors.TimeStamper("iso"), lambda _, __, line: encode(line)]
+        factory = structlog.BytesLoggerFactory(sys.stderr.buffer)
+    structlog.configure(
+        processors=processors,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=factory,
+        cache_logger_on_first_use=True,
+    )
+    # aiohttp quotes the malformed requests that it refuses, and with them their keys.
+    logging.getLogger("aiohttp").setLevel(logging.DEBUG if level == "debug" else logging.CRITICAL)
+
+
+def _bare_traceback(_: object, __: str, line: EventDict) -> EventDict:
+    """An exception's type and frames. Its message is left out, as it may quote a prompt."""
+    if line.pop("exc_info", None) and (error := sys.exception()):
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        line["exception"] = f"{frames}{type(error).__name__}"
+    return line
+
+
+def _printable(_: object, __: str, line: EventDict) -> EventDict:
+    """Keep control characters in a model's name from driving the terminal."""
+    for key, value in line.items():
+        if key != "exception" and isinstance(value, str) and not value.isprintable():
+            line[key] = ascii(value)
+    return line

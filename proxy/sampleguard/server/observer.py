@@ -1,0 +1,77 @@
+"""Under --observe, a request is relayed untouched, and only a copy of it is planned and watched."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import structlog
+from aiohttp import web
+
+from sampleguard.apis.reading import Reader, is_stream
+from sampleguard.codec import decode_request
+from sampleguard.errors import ApiError
+from sampleguard.events import Event
+from sampleguard.generation.guard import Guard
+from sampleguard.generation.watching import Transcript
+from sampleguard.sampling import Plan, as_asked, make_plan
+from sampleguard.sampling.draft import Change
+from sampleguard.server import caller
+from sampleguard.server.receipt import LOGGED_FIELDS, Receipt
+
+log = structlog.get_logger()
+
+
+class Observer:
+    def __init__(self, guard: Guard, receipt: Receipt) -> None:
+        self._guard = guard
+        self._receipt = receipt
+        self._plan: Plan | None = None
+        self._reader: Reader | None = None
+        self._transcript = Transcript()
+
+    async def study(self, http: web.BaseRequest, data: bytes) -> None:
+        receipt = self._receipt
+        with self._harmless():
+            body, _ = decode_request(caller.decompress(http, data, self._guard.settings))
+            request = await self._guard.request(receipt.api, body)
+            receipt.model = request.model
+            receipt.plan = self._plan = as_asked(request)
+            receipt.seed = self._plan.sampling.seed
+            try:
+                receipt.plan = make_plan(request)
+            except ApiError as error:
+                field = error.param if error.param in LOGGED_FIELDS else "body"
+                receipt.plan.changes.append(Change(field, "refused", error.code or "refused"))
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> Mapping[str, str]:
+        self._receipt.status = status
+        if self._plan and status == 200 and "Content-Encoding" not in headers:
+            streamed = is_stream(headers.get("Content-Type", ""), asked=self._plan.stream)
+            self._reader = Reader(self._receipt.api, streamed=streamed)
+        return self._receipt.headers()
+
+    def feed(self, chunk: bytes) -> None:
+        if self._reader:
+            self._take(self._reader.feed(chunk))
+
+    def end(self) -> None:
+        if self._reader:
+            self._take(self._reader.close())
+        if self._reader and self._plan:
+            self._guard.survey.answered(self._plan.request.model)
+            self._guard.watch.judge(self._plan, self._receipt.exchange, self._transcript)
+
+    def _take(self, events: Iterator[Event]) -> None:
+        with self._harmless():
+            for event in events:
+                self._receipt.count(event)
+                self._transcript.add(event)
+
+    @contextlib.contextmanager
+    def _harmless(self) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            self._reader, self._receipt.error = None, error
+        except Exception:
+            self._reader = None
+            log.exception("the watch failed")

@@ -1,0 +1,53 @@
+"""The proxy as a process: its event loop and its signals."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import sys
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from sampleguard.server import logs, reload
+from sampleguard.server.app import Proxy, running
+from sampleguard.settings import Settings
+
+T = TypeVar("T")
+
+
+def run(main: Coroutine[Any, Any, T], log_level: str) -> T:
+    logs.configure(log_level)
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import resource
+
+    import uvloop
+
+    # A stream takes two sockets, and many systems start a process with room for 1,024.
+    with contextlib.suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    return uvloop.run(main)
+
+
+async def serve(settings: Settings) -> None:
+    signals = listen_for_signals()
+    async with running(settings) as proxy:
+        gc.freeze()  # What start-up made stays; no collection need walk it again.
+        await until_stopped(proxy, signals)
+
+
+def listen_for_signals() -> asyncio.Queue[str]:
+    signals: asyncio.Queue[str] = asyncio.Queue()
+    if sys.platform != "win32":
+        for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(each, signals.put_nowait, each.name)
+    return signals
+
+
+async def until_stopped(proxy: Proxy, signals: asyncio.Queue[str]) -> None:
+    while await signals.get() == "SIGHUP":
+        await reload.reload(proxy.guard)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait.

@@ -1,0 +1,135 @@
+"""Everything that is not ours: passed on byte for byte, as it comes, both ways."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from typing import Protocol
+
+import aiohttp
+from aiohttp import WSMsgType, web
+
+from sampleguard.errors import ApiError
+from sampleguard.generation.guard import Guard
+from sampleguard.server import caller
+from sampleguard.upstream.client import TRANSPORT_ERRORS
+from sampleguard.upstream.headers import end_to_end
+
+
+class Tap(Protocol):
+    """Sees a reply go by."""
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> Mapping[str, str]:
+        """Returns headers to add."""
+
+    def feed(self, chunk: bytes) -> None: ...
+
+    def end(self) -> None:
+        """Called only if the reply was whole."""
+
+
+class Relay:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+
+    async def forward(
+        self,
+        request: web.BaseRequest,
+        target: str,
+        body: bytes | None = None,
+        tap: Tap | None = None,
+    ) -> web.StreamResponse:
+        guard, backend = self._guard, self._guard.survey.backend
+        session = guard.client.session(reuse=bool(backend and backend.keeps_connections))
+        try:
+            if request.headers.get("Upgrade", "").lower() == "websocket":
+                return await self._tunnel(request, target, session)
+            if body is None:
+                await caller.invite_body(request)
+            upstream = await session.request(
+                request.method,
+                guard.client.address.url(target),
+                headers=end_to_end(request.headers),
+                data=request.content if body is None and request.body_exists else body,
+                allow_redirects=False,
+            )
+        except TRANSPORT_ERRORS as error:
+            raise guard.survey.lost(error) from error
+        async with upstream:
+            return await self._pass_back(request, upstream, tap)
+
+    def target_of(self, request: web.BaseRequest) -> str:
+        target = raw_target(request)
+        backend = self._guard.survey.last
+        if backend and target.partition("?")[0].removeprefix("/v1/") in backend.other_routes:
+            return backend.prefix + target.removeprefix("/v1")
+        return target
+
+    async def _pass_back(
+        self, request: web.BaseRequest, upstream: aiohttp.ClientResponse, tap: Tap | None
+    ) -> web.StreamResponse:
+        headers, root = end_to_end(upstream.headers), f"{self._guard.client.address}/"
+        if headers.get("Location", "").startswith(root):  # It would lead the caller around us.
+            headers["Location"] = "/" + headers["Location"].removeprefix(root).lstrip("/")
+        if tap:
+            headers.extend(tap.begin(upstream.status, headers))
+        response = web.StreamResponse(
+            status=upstream.status, reason=upstream.reason, headers=headers
+        )
+        try:
+            await response.prepare(request)
+            async for chunk in upstream.content.iter_any():
+                if tap:
+                    tap.feed(chunk)
+                await caller.write(request, response, chunk, self._guard.settings.caller_timeout)
+        except TRANSPORT_ERRORS:
+            if request.transport:
+                request.transport.close()  # A clean end would pass a cut reply off as a whole one.
+        else:
+            if tap:
+                tap.end()
+        return response
+
+    async def _tunnel(
+        self, request: web.BaseRequest, target: str, session: aiohttp.ClientSession
+    ) -> web.StreamResponse:
+        headers = end_to_end(request.headers)
+        offered = [name.strip() for name in headers.get("Sec-WebSocket-Protocol", "").split(",")]
+        for name in {name for name in headers if name.lower().startswith("sec-websocket-")}:
+            headers.popall(name, None)
+        largest = self._guard.settings.max_body_mib << 20
+        try:
+            server = await session.ws_connect(
+                self._guard.client.address.url(target),
+                headers=headers,
+                protocols=list(filter(None, offered)),
+                max_msg_size=largest,
+            )
+        except aiohttp.WSServerHandshakeError as error:
+            status = error.status if error.status >= 400 else 502
+            raise ApiError(status, "The server refused the WebSocket.") from error
+        async with server:
+            agreed = [server.protocol] if server.protocol else []
+            client = web.WebSocketResponse(protocols=agreed, max_msg_size=largest)
+            await client.prepare(request)
+            await asyncio.gather(_pump(client, server), _pump(server, client))
+        return client
+
+
+def raw_target(request: web.BaseRequest) -> str:
+    """The path and the query as they were sent, without any host that the caller named."""
+    target = request.raw_path
+    return target if target.startswith("/") else "/" + request.rel_url.raw_path_qs.lstrip("/")
+
+
+async def _pump(
+    source: web.WebSocketResponse | aiohttp.ClientWebSocketResponse,
+    sink: web.WebSocketResponse | aiohttp.ClientWebSocketResponse,
+) -> None:
+    with contextlib.suppress(ConnectionError):
+        async for message in source:
+            if message.type is WSMsgType.TEXT:
+                await sink.send_str(message.data)
+            elif message.type is WSMsgType.BINARY:
+                await sink.send_bytes(message.data)
+    broken = source.close_code in (None, 0, aiohttp.WSCloseCode.ABNORMAL_CLOSURE)
+    await sink.close(code=aiohttp.WSCloseCode.GOING_AWAY if broken else source.close_code or 0)

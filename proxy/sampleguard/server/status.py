@@ -1,0 +1,62 @@
+"""What /sampleguard/status says."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+
+from sampleguard.codec import Json
+from sampleguard.generation.guard import Guard
+from sampleguard.server.metrics import Metrics
+
+_COUNTERS = ("requests", "changes", "ignored", "errors", "repeats", "reply_faults")
+
+
+def status(guard: Guard, metrics: Metrics) -> Json:
+    survey, backend = guard.survey, guard.survey.last
+    counts = _counts(metrics)
+    return {
+        "mode": "observe" if guard.settings.observe else "guard",
+        "server": {
+            "url": str(guard.client.address),
+            "reachable": survey.backend is not None,
+            "backend": backend and backend.name,
+            "version": backend and backend.version,
+        },
+        "policies": {"error": guard.policy_error},
+        "queue": {"running": guard.queue.running, "waiting": guard.queue.waiting},
+        "models": [
+            {
+                "name": model,
+                "policy": guard.library.policy_for(model).name if model in survey.labels else None,
+                "findings": _findings(guard, model),
+                **{counter: counts[model, counter] for counter in _COUNTERS},
+            }
+            for model in dict.fromkeys([*survey.labels, *(model for model, _ in counts)])
+        ],
+    }
+
+
+def _findings(guard: Guard, model: str) -> list[Json]:
+    return [
+        {
+            "kind": finding.kind,
+            "level": finding.level,
+            "evidence": finding.evidence,
+            "remedy": guard.findings.remedy(finding),
+            "since": datetime.fromtimestamp(finding.since, UTC).isoformat(timespec="seconds"),
+        }
+        for finding in guard.findings.of(model)
+    ]
+
+
+def _counts(metrics: Metrics) -> dict[tuple[str, str], list[Json]]:
+    """By model and counter: the labels and the count of each series that is not 0."""
+    counts = defaultdict(list)
+    for family in metrics.registry.collect():
+        if (counter := family.name.removeprefix("sampleguard_")) in _COUNTERS:
+            for sample in family.samples:
+                labels: Json = dict(sample.labels)
+                if sample.value:
+                    counts[labels.pop("model"), counter].append(
+                        labels | {"count": int(sample.value)}
+                    )
+    return counts

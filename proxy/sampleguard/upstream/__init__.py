@@ -1,0 +1,1 @@
+"""The connection to the inference server, and what is known of it."""

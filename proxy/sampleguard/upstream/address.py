@@ -1,0 +1,41 @@
+"""The server's address, as people type it."""
+
+import re
+from dataclasses import dataclass
+
+from yarl import URL
+
+from sampleguard.errors import SetupError
+
+
+@dataclass(frozen=True)
+class Address:
+    root: str
+    """The URL without the API's prefix."""
+    prefix: str | None
+    """The prefix that was typed, if one was."""
+
+    @classmethod
+    def parse(cls, typed: str) -> "Address":
+        typed = typed.strip()
+        try:
+            url = URL(typed if "://" in typed else f"http://{typed}")
+            sound = url.scheme in ("http", "https") and url.port and not url.query_string
+        except ValueError:
+            sound = False
+        if "@" in typed:
+            raise SetupError("--upstream may not hold a user or password; use --upstream-key")
+        if not sound or not re.fullmatch(r"[\w.:%-]+", url.raw_host or ""):
+            raise SetupError(
+                f"--upstream must be a URL such as http://localhost:8000, not {typed!r}"
+            )
+        path = url.raw_path.rstrip("/")
+        prefix = path[-3:] if path.endswith(("/v1", "/v3")) else None
+        return cls(f"{url.origin()}{path.removesuffix(prefix or '')}", prefix)
+
+    def url(self, target: str) -> URL:
+        """Joined as text: a URL library would re-encode the target, or take `//x` for a host."""
+        return URL(self.root + target, encoded=True)
+
+    def __str__(self) -> str:
+        return self.root

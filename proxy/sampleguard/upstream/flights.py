@@ -1,0 +1,138 @@
+"""Generations under way: reading them, leaving them, and giving up on them."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+from aiohttp import ClientResponse
+
+from sampleguard.errors import ApiError
+from sampleguard.upstream.client import TRANSPORT_ERRORS
+
+_LAST_WORDS = 2.0
+
+
+class Flight:
+    """One generation request. It is a task of its own, so that it can outlive its caller."""
+
+    def __init__(
+        self, model: str, sending: Coroutine[Any, Any, ClientResponse], patience: float
+    ) -> None:
+        self.model = model
+        self.patience = patience
+        self.heard = time.monotonic()
+        self.begun = False
+        self.doom: ApiError | None = None
+        """What its silence will be put down to, if not to a stall."""
+        self._sending = asyncio.create_task(sending)
+        self._response: ClientResponse | None = None
+        self._failure: ApiError | None = None
+
+    async def response(self) -> ClientResponse:
+        if not self._sending.done():
+            await asyncio.wait([self._sending])  # Unlike a plain await, this passes no cancel on.
+        if self._failure:
+            raise self._failure
+        self._response = self._sending.result()
+        return self._response
+
+    async def read(self) -> bytes:
+        response = self._response or await self.response()
+        # While a slow caller holds us up, the silence is not the server's.
+        self.heard = time.monotonic()
+        chunk = await response.content.readany()
+        self.heard, self.begun = time.monotonic(), True
+        return chunk
+
+    @property
+    def over(self) -> bool:
+        if self._response:
+            return self._response.content.at_eof() or bool(self._response.content.exception())
+        return bool(self._failure or (self._sending.done() and not self._arrived()))
+
+    def fail(self, error: ApiError) -> None:
+        self._failure = error
+        if response := self._arrived():
+            response.content.set_exception(error)
+        self._sending.cancel()
+
+    def close(self) -> None:
+        """Unless the reply was read to its end, this drops the connection, which cancels it."""
+        if response := self._arrived():
+            response.release()
+        self._sending.cancel()
+
+    def _arrived(self) -> ClientResponse | None:
+        task = self._sending
+        return (
+            task.result() if task.done() and not task.cancelled() and not task.exception() else None
+        )
+
+
+class Flights:
+    """All of them. One sweep a second does the work of a timer for each token."""
+
+    def __init__(self) -> None:
+        self._flights: set[Flight] = set()
+        self._drains: set[asyncio.Task[None]] = set()
+        self._progress: dict[str, float] = {}
+
+    def __len__(self) -> int:
+        return len(self._flights)
+
+    def add(self, flight: Flight) -> None:
+        self._flights.add(flight)
+
+    def leave(self, flight: Flight, *, drain: bool) -> asyncio.Task[None] | None:
+        """Returns the task that reads the rest, if there is a rest and it is to be read."""
+        if flight.over or not drain:
+            self._land(flight)
+            return None
+        task = asyncio.create_task(self._drain(flight))
+        self._drains.add(task)
+        task.add_done_callback(self._drains.discard)
+        return task
+
+    def doom(self, model: str, error: ApiError) -> None:
+        for flight in self._flights:
+            if flight.model == model:
+                flight.patience, flight.doom = _LAST_WORDS, error
+
+    def sweep(self) -> list[str]:
+        """Fail those that have been silent for too long. Returns the models that have stalled."""
+        now, stalled = time.monotonic(), []
+        progress = {f.model: self._progress.get(f.model, 0.0) for f in self._flights}
+        for flight in self._flights:
+            if flight.begun:
+                progress[flight.model] = max(progress[flight.model], flight.heard)
+        self._progress = progress
+        for flight in self._flights:
+            # One that has not begun may be in the server's queue, which moves while others do.
+            since = flight.heard if flight.begun else max(flight.heard, progress[flight.model])
+            if now - since > flight.patience and not flight.over:
+                message = f"The server sent nothing for {flight.patience:.0f} s."
+                flight.fail(flight.doom or ApiError(504, message, code="stalled"))
+                if not flight.doom:
+                    stalled.append(flight.model)
+        return stalled
+
+    async def close(self) -> None:
+        for task in self._drains:
+            task.cancel()
+        await asyncio.gather(*self._drains, return_exceptions=True)
+
+    async def _drain(self, flight: Flight) -> None:
+        try:
+            with contextlib.suppress(ApiError, *TRANSPORT_ERRORS):
+                while await flight.read():
+                    pass
+        finally:
+            self._land(flight)
+
+    def _land(self, flight: Flight) -> None:
+        flight.close()
+        self._flights.discard(flight)
+        if flight.begun and flight.model in self._progress:
+            self._progress[flight.model] = flight.heard

@@ -1,0 +1,60 @@
+"""What can be seen to be wrong in a single reply."""
+
+import re
+
+from sampleguard.codec import is_json
+from sampleguard.events import Delta
+from sampleguard.reply.tables import has_stray_cell
+
+FAULTS = ("empty", "loop", "unanswered", "broken_table", "salad", "invalid_json")
+
+_LOOP_SPAN = 240
+_LOOP_TURNS = 4
+_LONGEST_TURN = 2000
+_STRUCTURE = re.compile(
+    r"^\s*(\||[-*+]\s|\d+[.)]\s)|^( {4}|\t)|[{};]\s*$|[\]}],|</\w+>", re.MULTILINE
+)
+_SALAD = re.compile(r"[!-`{-~]{10,}")
+
+
+def faults_of(reply: Delta, tokens: int, *, wants_json: bool) -> list[str]:
+    if reply.calls:
+        return []
+    if not reply.content.strip() and not reply.reasoning.strip():
+        # One token may be the end of the text, and a few a stop string or an empty block.
+        return ["empty"] if tokens > 4 or (tokens > 1 and reply.finish == "length") else []
+    text = reply.content or reply.reasoning
+    seen = {
+        "unanswered": not reply.content,
+        "loop": loops(text),
+        "salad": is_salad(text, tokens),
+        "broken_table": has_stray_cell(reply.content),
+        "invalid_json": wants_json and not is_json(reply.content),
+    }
+    return [fault for fault, present in seen.items() if present]
+
+
+def loops(text: str) -> bool:
+    """Whether the text ends in one passage of prose, said over and over."""
+    if len(text) < _LOOP_SPAN:
+        return False
+    tail = text[-_LONGEST_TURN * _LOOP_TURNS :].rstrip()
+    ending, end = tail[-48:], len(tail) - 1
+    for _ in range(4):  # The ending may also recur within a turn.
+        if (before := tail.rfind(ending, 0, end)) < 0:
+            return False
+        period, end = len(tail) - len(ending) - before, before + len(ending) - 1
+        span = max(period * _LOOP_TURNS, _LOOP_SPAN)
+        if span <= len(tail) and tail[-span:-period] == tail[period - span :]:
+            turns = tail[-span:].partition("\n")[2].rpartition("\n")[0] or tail[-span:]
+            in_code = text.count("```") % 2 == 1
+            return not in_code and any(map(str.isalpha, turns)) and not _STRUCTURE.search(turns)
+    return False
+
+
+def is_salad(text: str, tokens: int) -> bool:
+    """With NaN logits, top_k keeps the first tokens of the vocabulary: marks, digits, capitals."""
+    if not _SALAD.fullmatch(text) or tokens < len(text) * 0.9:
+        return False
+    marks = {character for character in text if not character.isalnum()} - set('+-*/=().,:"[]{}')
+    return len(marks) >= 2 and len(set(text)) >= min(len(text) * 0.5, 20)

@@ -1,0 +1,122 @@
+"""What is wrong with each model, on what evidence, and what to do about it."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, get_args
+
+import structlog
+
+log = structlog.get_logger()
+
+Kind: TypeAlias = Literal[
+    "frozen", "seed_ignored", "greedy_drift", "degenerate", "model_unloaded", "stalled"
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+LEVELS = ("suspected", "confirmed")
+
+REMEDIES: Mapping[str, str] = {
+    "frozen": (
+        "The server does not sample, or uses one seed for every request. Check that sampling is "
+        "on in its settings, and report this to its maintainers with `sampleguard doctor`'s table."
+    ),
+    "seed_ignored": (
+        "The server does not honour seeds. `reproducible: pinned` in the model's policy makes a "
+        "seed repeat all the same."
+    ),
+    "greedy_drift": (
+        "Batching or a prompt cache changes the arithmetic. Set `reproducible: exclusive` or "
+        "`reproducible: pinned` in the model's policy."
+    ),
+    "degenerate": (
+        "The logits are probably NaN. Run the model at a higher precision, or convert it again."
+    ),
+    "model_unloaded": "Load the model again.",
+    "stalled": "Restart the server. If it is only slow, raise --timeout.",
+}
+_UNSEEDED = (
+    "These requests reached the server without a seed. Run sampleguard without --observe, or set "
+    "`random_seed: true` in the model's policy. "
+)
+
+_LIFE = {"suspected": 3600, "confirmed": 24 * 3600}
+
+
+@dataclass
+class Finding:
+    kind: Kind
+    level: str
+    evidence: str
+    seeded: bool = True
+    """Whether the server was getting seeds. Only evidence gathered in the same way can clear it."""
+    dead: frozenset[str] = frozenset()
+    """The request fields that it shows to have no effect."""
+    standing: bool = False
+    """It follows from what the server says of itself, and lasts for as long as that does."""
+    since: float = field(default_factory=time.time)
+    renewed: float = 0
+
+
+class Findings:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.remedies: Mapping[str, str] = {}
+        """This kind of server's own."""
+        self._clock = clock
+        self._found: dict[str, dict[Kind, Finding]] = {}
+
+    def report(self, model: str, finding: Finding) -> bool:
+        """Returns whether this is news. Weaker evidence never replaces stronger."""
+        known = self.get(model, finding.kind)
+        if known and LEVELS.index(known.level) > LEVELS.index(finding.level):
+            return False
+        news = not known or known.level != finding.level
+        if known:
+            finding.since, finding.standing = known.since, known.standing or finding.standing
+        finding.renewed = self._clock()
+        self._found.setdefault(model, {})[finding.kind] = finding
+        if news:
+            grave = finding.level == "confirmed" and finding.kind != "greedy_drift"
+            (log.error if grave else log.warning)(
+                "finding",
+                model=model,
+                kind=finding.kind,
+                certainty=finding.level,
+                evidence=finding.evidence,
+                remedy=self.remedy(finding),
+            )
+        return news
+
+    def clear(self, model: str, kind: Kind, why: str, *, seeded: bool = True) -> None:
+        known = self.get(model, kind)
+        if known and known.seeded == seeded and not known.standing:
+            del self._found[model][kind]
+            log.info("finding cleared", model=model, kind=kind, why=why)
+
+    def reopen(self, model: str) -> None:
+        """The model was loaded afresh: what the server said of it before no longer binds."""
+        found = self._found.get(model, {})
+        self._found[model] = {kind: f for kind, f in found.items() if not f.standing}
+
+    def get(self, model: str, kind: Kind) -> Finding | None:
+        finding = self._found.get(model, {}).get(kind)
+        if (
+            finding
+            and not finding.standing
+            and self._clock() - finding.renewed > _LIFE[finding.level]
+        ):
+            del self._found[model][kind]
+            log.info("finding cleared", model=model, kind=kind, why="expired")
+            return None
+        return finding
+
+    def of(self, model: str) -> Iterator[Finding]:
+        for kind in list(self._found.get(model, ())):
+            if finding := self.get(model, kind):
+                yield finding
+
+    def dead(self, model: str) -> set[str]:
+        return {field for finding in self.of(model) for field in finding.dead}
+
+    def remedy(self, finding: Finding) -> str:
+        remedy = self.remedies.get(finding.kind) or REMEDIES[finding.kind]
+        return remedy if finding.seeded else _UNSEEDED + remedy

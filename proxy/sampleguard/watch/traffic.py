@@ -1,0 +1,169 @@
+"""Suspicion from callers' traffic. The weights are explained in docs/findings.md."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sampleguard.sampling.values import Sampling
+from sampleguard.watch.findings import Finding, Findings
+from sampleguard.watch.sighting import Sighting
+
+MAX_PROMPTS = 8192
+
+_REPLIES_KEPT = 4
+_FROZEN_AT = 3.5
+_MOST_CREDIT = 4.0
+_DRIFTS_TO_CONFIRM = 3
+_STEADY_TO_CLEAR = 50
+_BLANKS_TO_SUSPECT = 2
+
+
+@dataclass
+class _Case:
+    """The case for `frozen`."""
+
+    score: float = 0
+    repeats: int = 0
+    prompts: set[int] = field(default_factory=set)
+
+
+@dataclass
+class _Record:
+    """What is known of one model."""
+
+    cases: dict[bool, _Case] = field(default_factory=lambda: {True: _Case(), False: _Case()})
+    """By whether the server got a seed."""
+    excused: set[int] = field(default_factory=set)
+    drifts: int = 0
+    steady: int = 0
+    blanks: int = 0
+
+
+class Traffic:
+    def __init__(self, findings: Findings, suspect: Callable[[str, Finding], None]) -> None:
+        """`suspect` hears of each new suspicion that a probe could settle."""
+        self._findings = findings
+        self._suspect = suspect
+        self._seen: OrderedDict[int, tuple[Sighting, ...]] = OrderedDict()
+        self._records: dict[str, _Record] = {}
+        self._loads: dict[str, int] = {}
+
+    def see(
+        self, model: str | None, now: Sighting, sampling: Sampling, faults: list[str]
+    ) -> str | None:
+        """Returns `identical` or `different` for a sampled prompt that was seen before.
+
+        A reply from a model with no name of its own is counted, and judged no further.
+        """
+        blank = "empty" in faults or "salad" in faults
+        prompt = hash((now.prompt, self._loads.get(model or "", 0)))
+        if model:
+            self._see_health(model, blank)
+        if model and (sampling.greedy or (sampling.chosen_seed and now.seed is not None)):
+            key = hash((prompt, now.settings, "greedy" if sampling.greedy else now.seed))
+            if earlier := self._remember(key, now, keep=1):
+                self._see_rerun(model, earlier[0], now, sampling.greedy)
+        if sampling.greedy:
+            return None
+
+        earlier = self._remember(prompt, now, keep=_REPLIES_KEPT)
+        if not earlier or (now.seed is not None and any(e.seed == now.seed for e in earlier)):
+            return None
+        twin = next((e for e in reversed(earlier) if e.reply == now.reply), None)
+        if model and twin and not blank:
+            self._see_identical(model, twin, now, sampling.values.get("temperature", 0.7))
+        elif model and not twin:
+            self._see_different(model, earlier[-1], now)
+        return "identical" if twin else "different"
+
+    def acquit(self, model: str, *, seeded: bool) -> None:
+        """A probe saw variety, so the prompts that raised the suspicion just have one answer."""
+        record = self._record(model)
+        if len(record.excused) < MAX_PROMPTS // 8:
+            record.excused |= record.cases[seeded].prompts
+        record.cases[seeded] = _Case()
+
+    def end_excuses(self, model: str) -> None:
+        self._record(model).excused.clear()
+
+    def forget(self, model: str) -> None:
+        """The model was loaded afresh, perhaps with other weights."""
+        self._records.pop(model, None)
+        self._loads[model] = self._loads.get(model, 0) + 1
+
+    def _record(self, model: str) -> _Record:
+        return self._records.get(model) or self._records.setdefault(model, _Record())
+
+    def _remember(self, key: int, now: Sighting, *, keep: int) -> tuple[Sighting, ...]:
+        earlier = self._seen.pop(key, ())
+        self._seen[key] = (*earlier, now)[-keep:]
+        if len(self._seen) > MAX_PROMPTS:
+            self._seen.popitem(last=False)
+        return earlier
+
+    def _see_identical(self, model: str, twin: Sighting, now: Sighting, temperature: float) -> None:
+        record, seeded = self._record(model), now.seed is not None
+        if now.prompt in record.excused:
+            return
+        case = record.cases[seeded]
+        length, heat = min(now.tokens / 40, 1.5), min((temperature / 0.7) ** 2, 1.5)
+        case.score += length * heat * (1.5 if twin.settings != now.settings else 1)
+        case.repeats += 1
+        if len(case.prompts) < 64:
+            case.prompts.add(now.prompt)
+        if case.score >= _FROZEN_AT:
+            evidence = (
+                f"{case.repeats} sampled replies repeated an earlier one word for word, "
+                f"{'under other seeds' if seeded else 'with no seed'}, and none varied since. "
+                f"The last had {now.tokens} tokens, at temperature {temperature:g}."
+            )
+            self._raise(model, Finding("frozen", "suspected", evidence, seeded))
+
+    def _see_different(self, model: str, before: Sighting, now: Sighting) -> None:
+        same_settings, early = before.settings == now.settings, before.head != now.head
+        if not (same_settings or early):
+            return  # Another limit or stop string cuts even a frozen reply elsewhere.
+        seeded, cases = now.seed is not None, self._record(model).cases
+        cases[seeded] = _Case(max(min(cases[seeded].score, 0) - 1, -_MOST_CREDIT))
+        known = self._findings.get(model, "frozen")
+        if known and (known.level == "suspected" or (same_settings and early)):
+            self._findings.clear(model, "frozen", "replies vary", seeded=seeded)
+
+    def _see_rerun(self, model: str, before: Sighting, now: Sighting, greedy: bool) -> None:
+        record = self._record(model)
+        if before.reply == now.reply:
+            record.steady += 1
+            if record.steady >= _STEADY_TO_CLEAR:
+                record.drifts = 0
+                self._findings.clear(model, "greedy_drift", "reruns agree")
+                self._findings.clear(model, "seed_ignored", "reruns agree")
+            return
+        record.steady = 0
+        if not greedy and before.head != now.head:
+            evidence = "One request with one seed gave replies that differ from their first tokens."
+            self._raise(model, Finding("seed_ignored", "suspected", evidence))
+        elif greedy or not self._findings.get(model, "seed_ignored"):
+            record.drifts += greedy
+            level = "confirmed" if record.drifts >= _DRIFTS_TO_CONFIRM else "suspected"
+            evidence = (
+                f"Reruns of a greedy request that gave another reply: {record.drifts}."
+                if record.drifts
+                else "One request with one seed gave replies that begin alike, then part."
+            )
+            self._findings.report(model, Finding("greedy_drift", level, evidence))
+
+    def _see_health(self, model: str, blank: bool) -> None:
+        record = self._record(model)
+        record.blanks = max(record.blanks, 0) + 1 if blank else min(record.blanks, 0) - 1
+        if record.blanks >= _BLANKS_TO_SUSPECT:
+            evidence = f"{record.blanks} replies in a row spent tokens on no text, or on symbols."
+            self._raise(model, Finding("degenerate", "suspected", evidence))
+        elif record.blanks <= -_BLANKS_TO_SUSPECT:
+            known = self._findings.get(model, "degenerate")
+            # Without top_k, NaN gives random words, which only a greedy probe tells from text.
+            if known and known.level == "suspected":
+                self._findings.clear(model, "degenerate", "replies have text")
+
+    def _raise(self, model: str, finding: Finding) -> None:
+        if self._findings.report(model, finding):
+            self._suspect(model, finding)
