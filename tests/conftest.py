@@ -1,0 +1,104 @@
+import contextlib
+
+import aiohttp
+import hypothesis
+import pytest
+import structlog.testing
+
+from sampleguard.server.app import running
+from sampleguard.settings import Settings
+from tests.support.callers import Caller
+from tests.support.programs import missing
+from tests.support.servers import Server
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def log():
+    """What the proxy logs. A fault that it would survive must still fail the test."""
+    with structlog.testing.capture_logs() as lines:
+        yield lines
+    assert not [line for line in lines if line.get("exc_info")]
+
+
+@pytest.fixture
+async def stack():
+    async with contextlib.AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+async def session(stack):
+    connector = aiohttp.TCPConnector(limit=0)
+    return await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
+
+
+@pytest.fixture
+def server(stack):
+    """Starts a stand-in server."""
+
+    async def start(*arguments, **options):
+        started = await Server(*arguments, **options).start()
+        stack.push_async_callback(started.stop)
+        return started
+
+    return start
+
+
+@pytest.fixture
+def proxy(stack, session, tmp_path_factory):
+    """Starts a proxy on a real socket, and returns a caller of it. `policy` is a file's text."""
+
+    async def start(upstream, policy=None, model=None, **settings):
+        if policy:
+            settings["policies"] = tmp_path_factory.mktemp("policies")
+            (settings["policies"] / "mine.yaml").write_text(policy)
+        url = getattr(upstream, "url", upstream)
+        settings = {"listen": "127.0.0.1:0", "no_canary": True, "shutdown_timeout": 0} | settings
+        started = await stack.enter_async_context(running(Settings(upstream=url, **settings)))
+        caller = Caller(
+            session, started.url, model or (getattr(upstream, "models", 0) or ["smol"])[0]
+        )
+        caller.proxy = started
+        return caller
+
+    return start
+
+
+@pytest.fixture
+def pair(server, proxy):
+    """Starts a stand-in server with one model, and a proxy before it."""
+
+    async def start(kind="generic", model="smol", script=None, **settings):
+        upstream = await server(kind, [model], script)
+        return upstream, await proxy(upstream, **settings)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """The demo's model, as a GGUF file."""
+    try:
+        from sampleguard.demo.model import default_model
+
+        return default_model()
+    except Exception as error:
+        missing(f"SmolLM2 in OpenVINO GenAI ({error})")
+
+
+@pytest.fixture(scope="session")
+def engine(smollm2):
+    from sampleguard.demo.engine import Engine
+
+    return Engine(smollm2)
+
+
+@pytest.fixture
+async def pipeline(engine, stack):
+    """The URL of the demo's bare server, over a real pipeline."""
+    from sampleguard.demo.bare import BareServer
+
+    return await stack.enter_async_context(BareServer(engine, "SmolLM2-135M-Instruct").running())

@@ -1,0 +1,83 @@
+"""Real programs, started for a test."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+SAMPLEGUARD = [sys.executable, "-m", "sampleguard"]
+
+
+def missing(what):
+    """A developer may lack it. CI may not."""
+    if os.environ.get("CI"):
+        pytest.fail(f"{what} is missing")
+    pytest.skip(f"{what} is missing")
+
+
+def program(*names):
+    return next(filter(None, map(shutil.which, names)), None) or missing(names[0])
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def sampleguard(*arguments, **options):
+    command = [*SAMPLEGUARD, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+@dataclass
+class Running:
+    process: subprocess.Popen
+    port: int
+    output: Path
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def log(self):
+        return [json.loads(line) for line in self.output.read_text().splitlines()]
+
+
+@contextlib.contextmanager
+def started(command, port, **options):
+    """Runs a server until the block ends. Yields once its port is open."""
+    with tempfile.NamedTemporaryFile() as output:
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
+        try:
+            deadline = time.monotonic() + 120
+            while True:
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                alive = process.poll() is None and time.monotonic() < deadline
+                assert alive, Path(output.name).read_text()
+                time.sleep(0.05)
+            yield Running(process, port, Path(output.name))
+        finally:
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            process.kill()
+            process.wait()
+
+
+def serving(upstream, *flags, command=SAMPLEGUARD, **options):
+    """`sampleguard serve`, as an operator runs it."""
+    port = free_port()
+    arguments = ["serve", "--upstream", upstream, "--listen", f"127.0.0.1:{port}", *flags]
+    return started([*command, *arguments], port, **options)

@@ -1,0 +1,206 @@
+"""One stand-in for every kind of server: it answers GETs as recorded, and POSTs as scripted."""
+
+import asyncio
+import inspect
+import json
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from tests.support.data import recordings
+
+SSE = "text/event-stream"
+DONE = b"data: [DONE]\n\n"
+
+
+@dataclass
+class Reply:
+    """Each piece is bytes to write, an Event to wait for, or CUT to drop the connection."""
+
+    pieces: list
+    status: int = 200
+    headers: dict = field(default_factory=lambda: {"Content-Type": "application/json"})
+
+
+CUT = object()
+
+
+def document(body, status=200):
+    return Reply([json.dumps(body).encode()], status)
+
+
+def stream(*pieces):
+    return Reply(list(pieces), headers={"Content-Type": SSE})
+
+
+def recorded(exchange):
+    response = exchange["response"]
+    framing = ("content-length", "transfer-encoding")
+    headers = {name: value for name, value in response["headers"].items() if name not in framing}
+    return Reply([response["body"].encode()], response["status"], headers)
+
+
+def event(data):
+    return f"data: {json.dumps(data)}\n\n".encode()
+
+
+def chunk(finish=None, index=0, usage=None, **delta):
+    choice = {"index": index, "delta": delta, "finish_reason": finish}
+    head = {"id": "c1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    return event(head | {"choices": [choice]} | ({"usage": usage} if usage else {}))
+
+
+def usage_of(tokens):
+    return {"prompt_tokens": 9, "completion_tokens": tokens, "total_tokens": 9 + tokens}
+
+
+def whole(finish="stop", tokens=2, **message):
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish}
+    head = {"id": "c1", "object": "chat.completion", "created": 1, "model": "m"}
+    return document(head | {"choices": [choice], "usage": usage_of(tokens)})
+
+
+def says(*tokens, finish="stop"):
+    """A server that sends the model's text as it is, up to the request's limit."""
+
+    def script(body):
+        written = tokens[: body.get("max_tokens") or None]
+        reason = "length" if len(written) < len(tokens) else finish
+        if not body.get("stream"):
+            return whole(reason, len(written), content="".join(written))
+        asked = (body.get("stream_options") or {}).get("include_usage")
+        usage = [event({"id": "c1", "choices": [], "usage": usage_of(len(written))})] * bool(asked)
+        deltas = [chunk(content=token) for token in written]
+        return stream(chunk(role="assistant"), *deltas, chunk(reason), *usage, DONE)
+
+    return script
+
+
+def openarc_says(*tokens):
+    """OpenArc's treatment of a model's text. A test holds this to the recordings."""
+
+    def script(body):
+        written = tokens[: body.get("max_tokens") or None]
+        text = "".join(written)
+        if not body.get("stream"):
+            before, closer, after = text.partition("</think>")
+            split = {"reasoning_content": before} if closer and before else {}
+            return whole("stop", len(written), **split, content=after or text)
+        thinking = (body.get("chat_template_kwargs") or {}).get("enable_thinking", True)
+        deltas = []
+        for token in written:
+            if thinking and token == "</think>":
+                thinking = False
+            else:
+                deltas.append(chunk(**{"reasoning_content" if thinking else "content": token}))
+        return stream(*deltas, chunk("stop", usage=usage_of(len(written))), DONE)
+
+    return script
+
+
+def _recorded_gets(name):
+    gets = [each for each in recordings(name) if each["about"].startswith("GET ")]
+    return {each["request"]["path"]: recorded(each) for each in gets}
+
+
+class Server:
+    """OVMS and vLLM were never recorded; their answers follow their source."""
+
+    def __init__(self, kind="generic", models=("smol",), script=None, version="2026.3.0"):
+        self.kind = kind
+        self.models = list(models)
+        self.dropped = []
+        self.details = {}
+        self.version = version
+        self.script = script or (openarc_says if kind == "openarc" else says)("Twelve", ".")
+        self.key = None
+        self.routes = {}
+        """Handlers by path, which come before all else."""
+        self.requests = []
+        self.bodies = []
+        """Of callers' generation requests."""
+        self.probes = []
+        """Of the proxy's own."""
+        self.busy = self.most_busy = self.cancelled = self.port = 0
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    async def start(self):
+        server = web.Server(self._handle, handler_cancellation=True, auto_decompress=False)
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=2048).start()
+        self.port = self._runner.addresses[0][1]
+        return self
+
+    async def stop(self):
+        await self._runner.cleanup()
+
+    def unload(self, model):
+        self.models.remove(model)
+        self.dropped.append(model)
+
+    def load(self, model):
+        self.models.append(model)
+        self.dropped.clear()
+
+    def _gets(self):
+        owner = {"openarc": "OpenArc", "ovms": "OVMS", "llama.cpp": "llamacpp"}.get(self.kind)
+        data = [
+            {"id": name, "object": "model", "owned_by": owner or self.kind} for name in self.models
+        ]
+        listing = document({"object": "list", "data": data})
+        if self.kind == "ovms":
+            about = document({"name": "OpenVINO Model Server", "version": self.version})
+            return {"/v2": about, "/v3/models": listing}
+        gets = {"/version": document({"version": "0.18.0"})} if self.kind == "vllm" else {}
+        if self.kind in ("openarc", "llama.cpp", "ollama"):
+            gets = _recorded_gets(self.kind)
+        if self.kind == "openarc":
+            ready = {"expected_models": self.models + self.dropped, "missing_models": self.dropped}
+            gets["/readyz"] = document(
+                {"ready": not self.dropped, **ready}, 503 if self.dropped else 200
+            )
+            loaded = [{"model_name": name, "device": "CPU", **self.details} for name in self.models]
+            gets["/openarc/status"] = document({"models": loaded})
+        return gets | {"/v1/models": listing}
+
+    async def _handle(self, request):
+        self.requests.append(request)
+        if handler := self.routes.get(request.path):
+            return await handler(request)
+        keyed = self.key and request.path not in ("/readyz", "/version")
+        if keyed and request.headers.get("Authorization") != f"Bearer {self.key}":
+            return await _send(request, document({"detail": "Invalid API key"}, 401))
+        if request.method != "POST":
+            missing = document({"detail": "Not Found"}, 404)
+            return await _send(request, self._gets().get(request.path, missing))
+        self.raw = await request.content.read()
+        body = json.loads(self.raw)
+        own = request.headers.get("User-Agent", "").startswith("sampleguard-probe")
+        (self.probes if own else self.bodies).append(body)
+        self.busy += 1
+        self.most_busy = max(self.most_busy, self.busy)
+        try:
+            reply = self.script(body)
+            return await _send(request, await reply if inspect.isawaitable(reply) else reply)
+        except (asyncio.CancelledError, ConnectionError):
+            self.cancelled += 1
+            raise
+        finally:
+            self.busy -= 1
+
+
+async def _send(request, reply):
+    response = web.StreamResponse(status=reply.status, headers=reply.headers)
+    await response.prepare(request)
+    for piece in reply.pieces:
+        if piece is CUT:
+            request.transport.close()
+        elif isinstance(piece, asyncio.Event):
+            await piece.wait()
+        elif piece:
+            await response.write(piece)
+    return response
