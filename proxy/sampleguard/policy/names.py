@@ -3,88 +3,99 @@
 import re
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import TypeAlias
 
 from sampleguard.policy.schema import PolicyFile
 
-_LONGEST_NAME = 512
+Fit: TypeAlias = tuple[int, int, str]
+"""The greater fits better. It ends in the pattern, so that the order of files breaks no tie."""
 
-# A size keeps its unit, so that the 8B of Qwen3-8B is never the 8 of Qwen3.8.
-_WORD = re.compile(r"\d+(?:bits?|bpw|[bmknt])(?![a-z])|\d+|[a-z]+|\*")
-_FILE_ENDING = re.compile(r"(\.(gguf|safetensors|bin|xml)|:latest)$")
+# A size keeps its unit, so that the 8B of Qwen3-8B is never the 8 of Qwen3.8. It keeps its point
+# too, unless points may be what separates the words.
+_WORD = re.compile(
+    r"(?:(?<![\w.])|(?<=_))\d\.\d+b(?:pw)?(?![a-z])"
+    r"|(?:\d+x)?\d+(?:bits?|bpw|[bmknt])(?![a-z])|\d+|[a-z]+"
+)
+_WRAPPING = re.compile(r"^models--.+?--|(\.(gguf|safetensors|bin|xml)|:latest)$", re.IGNORECASE)
 _NAMES_NO_MODEL = re.compile(
-    r"|\.|snapshots|main|ov|openvino|gguf|\d+|[0-9a-f]{32,}|(openvino_|ggml-)?model([-_.].*)?"
-    r"|(int|b?fp?|nf|i?q)\d+([-_].*)?"
+    r"[0-9a-f]{32,}|([-_. \d]|snapshots|main|checkpoint|openvino|ov|ggml|gguf|model|compressed"
+    r"|weights|a?sym|int|bit|[bn]?f|fp|i?q|ud|of|[kmslx])*+"
 )
 _NOT_CHAT = frozenset(
-    {"embed", "embedding", "embeddings", "rerank", "reranker", "asr", "tts", "guard", "base", "pt"}
+    {"embed", "embedding", "embeddings", "rerank", "reranker", "colbert", "asr", "tts"}
+    | {"guard", "guardian", "reward", "rm", "prm", "base", "pt", "pretrain"}
 )
+_DISTILLED = frozenset({"distill", "distil", "distilled"})
+_THINKS = _DISTILLED | {"think", "thinking", "reasoning", "reasoner"}
 
 
-def glob_fit(file: PolicyFile, name: str) -> tuple[int, int, str] | None:
+def glob_fit(file: PolicyFile, name: str) -> Fit | None:
     """The more of a name that a glob spells out, the better it fits."""
-    name = name[-_LONGEST_NAME:].lower()
-    spellings = {_one_separator(name), _one_separator(_leaf(name))}
     fits = [
         (len(re.sub(r"[*?]|\[.*?\]", "", glob)), -glob.count("*"), glob)
         for glob in (pattern.lower() for pattern in file.match)
-        if fnmatchcase(name, glob)
-        or any(fnmatchcase(spelling, _one_separator(glob)) for spelling in spellings)
+        if glob == name.lower()
+        or any(
+            fnmatchcase(_one_separator(spelling), _one_separator(glob))
+            for spelling in (name.lower(), leaf(name).lower())
+        )
     ]
     return max(fits, default=None)
 
 
-def family_fit(file: PolicyFile, name: str) -> tuple[int, int, str] | None:
-    """The family named first fits best, as in DeepSeek-R1-Distill-Qwen; then the longest."""
-    words = _words(_leaf(name[-_LONGEST_NAME:].lower()))
+def family_fit(file: PolicyFile, name: str) -> Fit | None:
+    """The family named first fits best, as in Hermes-4-Llama-3.1; then the longest."""
+    text = _spaced(leaf(name))
     fits = [
-        (-start, len(_words(pattern.replace("*", " "))), pattern)
+        (-start, len(_spaced(pattern).split()), pattern)
         for pattern in file.family
-        if (start := _find(pattern, words)) is not None
+        if (start := _find(pattern, text)) is not None and not _is_other(file, pattern, text, start)
     ]
-    if not fits or _NOT_CHAT.intersection(words):
+    if not fits or any(_find(other, text) is not None for other in file.unless):
         return None
-    return None if any(_find(other, words) is not None for other in file.unless) else max(fits)
+    return max(fits)
 
 
-def _leaf(name: str) -> str:
+@lru_cache(maxsize=16)
+def leaf(name: str) -> str:
     """The last part of a path that says something about the model, without its file ending."""
-    parts = (_FILE_ENDING.sub("", part) for part in reversed(re.split(r"[/\\]", name)))
-    return next((part for part in parts if not _NAMES_NO_MODEL.fullmatch(part)), name)
+    parts = (_WRAPPING.sub("", part.strip()) for part in reversed(re.split(r"[/\\]", name)))
+    return next((part for part in parts if not _NAMES_NO_MODEL.fullmatch(part.lower())), name)
+
+
+def _is_other(file: PolicyFile, pattern: str, text: str, start: int) -> bool:
+    """Whether the name's other words show a model that was only built on this family."""
+    others = set(text.split()) - set(_spaced(pattern).split())
+    return bool(
+        others & _NOT_CHAT
+        or (file.reasoning.when == "never" and others & _THINKS)
+        or _DISTILLED.intersection(text[:start].split())
+    )
 
 
 def _one_separator(name: str) -> str:
-    return re.sub(r"(?<!\[.)[-_: ]", "-", name)
+    return re.sub(r"(\[.+?\])|[-_: ]", lambda found: found[1] or "-", name)
 
 
-@lru_cache(maxsize=2048)
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(_WORD.findall(text.lower()))
+@lru_cache(maxsize=1024)
+def _spaced(text: str) -> str:
+    return " ".join(_WORD.findall(re.sub(r"(?<=\d)p(?=\d)", ".", text.lower())))  # Or `qwen2p5`.
 
 
-def _find(pattern: str, words: tuple[str, ...]) -> int | None:
+def _find(pattern: str, text: str) -> int | None:
     """Where the pattern's runs of words begin, if each comes somewhere after the one before."""
     first, at = None, 0
-    for run in pattern.split("*"):
-        spans = (
-            (start, end)
-            for start in range(at, len(words))
-            if (end := _run_end(_words(run), words, start)) is not None
-        )
-        if (span := next(spans, None)) is None:
+    for run in filter(None, map(_spaced, pattern.split("*"))):
+        if not (found := _expression(run).search(text, at)):
             return None
-        first, at = span[0] if first is None else first, span[1]
+        first, at = found.start() if first is None else first, found.end()
     return first
 
 
-def _run_end(run: tuple[str, ...], words: tuple[str, ...], at: int) -> int | None:
-    joined = ""
-    for word in run:
-        joined += word
-        if at < len(words) and words[at] == joined:
-            at, joined = at + 1, ""
-        elif not (word.isalpha() and at < len(words) and words[at].startswith(joined)):
-            return None  # Otherwise two words are written as one, as in `gptoss`.
-    numbers = [word.isdigit() for word in run[-2:]]
-    goes_on = at < len(words) and len(words[at]) == 1 and words[at].isdigit()
-    # `qwen3` is not the start of `qwen3.7`; but after `qwen2.5`, a digit begins the size.
-    return None if joined or (numbers == [False, True] and goes_on) else at
+@lru_cache(maxsize=1024)
+def _expression(run: str) -> re.Pattern[str]:
+    """Words may be run together or split, as in `gptoss`, `smol-lm` and `qwen35`."""
+    spaced = re.sub(r"(?<=[a-z]) ?(?=[a-z])|(?<=\d) (?=\d\b(?!\.))", " ?", run)
+    # `qwen3` is not the start of `qwen3.7`; but after `qwen2.5`, a number begins the size.
+    no_minor = r"(?! \d\d?(?!\S))" if re.search(r"[a-z] \d+$", run) else ""
+    return re.compile(rf"(?<!\S){spaced.replace('.', '[. ]')}(?!\S){no_minor}")

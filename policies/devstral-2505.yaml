@@ -1,0 +1,4 @@
+family: devstral * 2505
+source: "A 2025 survey of model cards (second-hand example, grade B)"
+defaults: {temperature: 0.15}
+reasoning: {when: never}

@@ -1,0 +1,5 @@
+family: glm4.6
+unless: glm4.6v
+source: "GLM-4.6 model card, general evaluation settings (publisher's example, grade A)"
+defaults: {temperature: 1.0}
+reasoning: {format: think, when: by_default}

@@ -1,0 +1,4 @@
+family: glm4.7
+source: "GLM-4.7 model card, default evaluation settings (publisher's example, grade A)"
+defaults: {temperature: 1.0, top_p: 0.95}
+reasoning: {format: think, when: by_default, prefilled: true}

@@ -1,0 +1,4 @@
+family: magistral * 2506
+extends: magistral
+source: "A 2025 survey of model cards (second-hand, grade B)"
+reasoning: {format: think}

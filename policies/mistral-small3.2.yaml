@@ -1,0 +1,4 @@
+family: [mistral-small-3.2, mistral-small * 2506]
+source: "A 2025 survey of model cards (second-hand, grade B)"
+defaults: {temperature: 0.15}
+reasoning: {when: never}

@@ -1,0 +1,5 @@
+family: muse-glimmer
+source: "vllm-project/recipes, Muse-Glimmer-30B (second-hand, grade B)"
+defaults: {temperature: 1.0, top_p: 0.95, top_k: 64}
+warn_on_greedy: true
+reasoning: {when: always}
