@@ -1,3 +1,3 @@
 family: hunyuan-a13b
-source: "vLLM's parser; no sampling values (second-hand, grade B)"
-reasoning: {format: hunyuan, when: by_default}
+source: "Hunyuan-A13B README; no sampling values (publisher's text, grade A)"
+reasoning: {format: hunyuan, when: by_default, slash: anywhere}

@@ -1,7 +1,8 @@
-family: [mistral-7b, mistral-nemo, mixtral]
+family: [mistral-7b, mistral-nemo, mistral-small-3.1, mixtral]
 match: mistral
 source: "Mistral's chat templates; no sampling values (publisher's text, grade A)"
 reasoning: {when: never}
 template:
+  roles: [system, user, assistant, tool]
   system: first
   alternate: true

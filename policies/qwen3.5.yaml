@@ -1,6 +1,8 @@
 family: qwen3.5
+unless: omni
 source: "Qwen3.5-4B model card, general-task presets (publisher's text, grade A)"
-defaults: {temperature: 0.7, top_p: 0.8, top_k: 20, min_p: 0, presence_penalty: 1.5, repetition_penalty: 1.0}
+defaults:
+  {temperature: 0.7, top_p: 0.8, top_k: 20, min_p: 0, presence_penalty: 1.5, repetition_penalty: 1}
 thinking:
   defaults: {temperature: 1.0, top_p: 0.95}
 reasoning: {format: think, when: by_default, prefilled: true}

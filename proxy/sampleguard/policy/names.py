@@ -18,8 +18,8 @@ _WORD = re.compile(
 )
 _WRAPPING = re.compile(r"^models--.+?--|(\.(gguf|safetensors|bin|xml)|:latest)$", re.IGNORECASE)
 _NAMES_NO_MODEL = re.compile(
-    r"[0-9a-f]{32,}|([-_. \d]|snapshots|main|checkpoint|openvino|ov|ggml|gguf|model|compressed"
-    r"|weights|a?sym|int|bit|[bn]?f|fp|i?q|ud|of|[kmslx])*+"
+    r"[0-9a-f]{32,}|([-_. \d]|(snapshots|main|checkpoint|openvino|ov|ggml|gguf|model|compressed"
+    r"|weights|a?sym|int|bit|[bn]?f|fp|i?q|ud|of|x*[kmsl])(?![a-z]))*"
 )
 _NOT_CHAT = frozenset(
     {"embed", "embedding", "embeddings", "rerank", "reranker", "colbert", "asr", "tts"}
