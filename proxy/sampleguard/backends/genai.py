@@ -26,7 +26,7 @@ class GenAI(Backend):
         "presence_penalty": PENALTY,
         "frequency_penalty": PENALTY,
         "repetition_penalty": POSITIVE,
-        "max_tokens": Range(1, _SIZE_T),
+        "max_tokens": Range(1, _SIZE_T - 1),  # The highest stands for "not set".
     }
     other_names = frozenset()
     # One candidate survives top_k, so this gives the text that do_sample=False gives.
@@ -53,3 +53,8 @@ class GenAI(Backend):
 
 def is_validation_error(message: str) -> bool:
     return any(mark in message for mark in _VALIDATION_ERRORS)
+
+
+def has_tokens(prompt: str) -> bool:
+    """A prompt of no tokens is fatal, and some tokenizers have none for control characters."""
+    return any(character.isprintable() or character == "\n" for character in prompt)

@@ -11,7 +11,7 @@ from sampleguard.backends.base import (
     owned_by,
     template_kwargs,
 )
-from sampleguard.backends.genai import GenAI
+from sampleguard.backends.genai import GenAI, has_tokens
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.errors import refusal
 from sampleguard.events import Delta
@@ -159,4 +159,5 @@ def _model(details: Json) -> Model:
 
 
 def _starts_with_text(body: Json) -> bool:
-    return any(as_text(message.get("content")) for message in as_objects(body.get("messages"))[:1])
+    first = as_objects(body.get("messages"))[:1]
+    return any(has_tokens(as_text(message.get("content"))) for message in first)

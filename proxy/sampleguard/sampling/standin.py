@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sampleguard.apis import CHAT, COMPLETIONS
+from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import as_object, encode
 from sampleguard.errors import refusal
 from sampleguard.sampling import conversation, values
@@ -25,8 +26,8 @@ def prompts(draft: Draft) -> tuple[str, ...]:
     listed: list[Any] = given if isinstance(given, list) else [given]
     if not all(isinstance(prompt, str) for prompt in listed):
         raise wrong_type("prompt", "a string or a list of strings")
-    if not listed or not all(listed):
-        raise refusal("prompt", "'prompt' may not be empty.")
+    if not listed or not all(map(has_tokens, listed)):
+        raise refusal("prompt", "'prompt' must hold some text.")
     draft.put("prompt", listed[0], _BY_PROXY, "one_at_a_time")
     return tuple(listed)
 

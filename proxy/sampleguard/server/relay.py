@@ -11,7 +11,7 @@ from aiohttp import WSMsgType, web
 from sampleguard.errors import ApiError
 from sampleguard.generation.guard import Guard
 from sampleguard.server import caller
-from sampleguard.upstream.client import TRANSPORT_ERRORS
+from sampleguard.upstream.client import TRANSPORT_ERRORS, read_some
 from sampleguard.upstream.headers import end_to_end
 
 
@@ -77,7 +77,7 @@ class Relay:
         )
         try:
             await response.prepare(request)
-            async for chunk in upstream.content.iter_any():
+            while chunk := await read_some(upstream):
                 if tap:
                     tap.feed(chunk)
                 await caller.write(request, response, chunk, self._guard.settings.caller_timeout)

@@ -63,6 +63,17 @@ class Client:
         await self._fresh.close()
 
 
+async def read_some(response: aiohttp.ClientResponse) -> bytes:
+    """The next bytes of the body, or none at its end. What came before a break is not lost."""
+    try:
+        return await response.content.readany()
+    except TRANSPORT_ERRORS:
+        # aiohttp raises at once, and has no public way to the bytes that it still holds.
+        if rest := response.content._read_nowait(-1):
+            return rest
+        raise
+
+
 async def read_at_most(response: aiohttp.ClientResponse, size: int) -> bytes:
     data = bytearray()
     while len(data) < size and (chunk := await response.content.readany()):

@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import ClientResponse
 
 from sampleguard.errors import ApiError
-from sampleguard.upstream.client import TRANSPORT_ERRORS
+from sampleguard.upstream.client import TRANSPORT_ERRORS, read_some
 
 _LAST_WORDS = 2.0
 
@@ -42,7 +42,7 @@ class Flight:
         response = self._response or await self.response()
         # While a slow caller holds us up, the silence is not the server's.
         self.heard = time.monotonic()
-        chunk = await response.content.readany()
+        chunk = await read_some(response)
         self.heard, self.begun = time.monotonic(), True
         return chunk
 
