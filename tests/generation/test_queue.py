@@ -1,0 +1,150 @@
+import asyncio
+
+import pytest
+
+from tests.support.callers import until
+from tests.support.servers import DONE, chunk, document, says, stream
+
+
+def gated(gate):
+    async def script(body):
+        await gate.wait()
+        return says("A")(body)
+
+    return script
+
+
+async def waiting(caller, count):
+    await until(lambda: caller.proxy.guard.queue.waiting == count)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "at_once"),
+    [("openarc", {}, 1), ("generic", {"concurrency": 2}, 2), ("generic", {}, 5)],
+)
+async def test_concurrency_is_limited_and_first_come_is_first_served(pair, kind, settings, at_once):
+    gate = asyncio.Event()
+    upstream, caller = await pair(kind, script=gated(gate), **settings)
+    calls = []
+    for seed in range(5):
+        calls.append(asyncio.create_task(caller.chat(seed=seed)))
+        await until(lambda: upstream.busy + caller.proxy.guard.queue.waiting == len(calls))
+    gate.set()
+    await asyncio.gather(*calls)
+    assert upstream.most_busy == at_once
+    assert at_once > 1 or [body["seed"] for body in upstream.bodies] == [0, 1, 2, 3, 4]
+
+
+async def test_each_model_has_its_own_limit(server, proxy):
+    gate = asyncio.Event()
+    upstream = await server("openarc", ["a", "b"], gated(gate))
+    caller = await proxy(upstream)
+    calls = asyncio.gather(*(caller.chat(model=model) for model in "aab"))
+    await until(lambda: upstream.busy == 2)
+    assert sorted(body["model"] for body in upstream.bodies) == ["a", "b"]
+    gate.set()
+    await calls
+
+
+async def test_a_caller_who_leaves_while_waiting_costs_nothing(pair):
+    gate = asyncio.Event()
+    upstream, caller = await pair("openarc", script=gated(gate))
+    first = asyncio.create_task(caller.chat(seed=1))
+    await until(lambda: upstream.busy)
+    leaver = asyncio.create_task(caller.chat(seed=2))
+    await waiting(caller, 1)
+    leaver.cancel()
+    await waiting(caller, 0)
+    gate.set()
+    await first
+    await caller.chat(seed=3)
+    assert [body["seed"] for body in upstream.bodies] == [1, 3]
+    assert await caller.metric("requests_total", code="499") == 1
+
+
+async def test_a_full_queue_refuses_at_once(pair):
+    gate = asyncio.Event()
+    _, caller = await pair("openarc", script=gated(gate), max_waiting=2)
+    calls = asyncio.gather(*(caller.chat() for _ in range(3)))
+    await waiting(caller, 2)
+    refused = await caller.chat()
+    assert (refused.status, refused.error["code"]) == (503, "queue_full")
+    gate.set()
+    assert [answer.status for answer in await calls] == [200] * 3
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_caller_who_leaves_cancels_the_generation(pair, streamed):
+    never = asyncio.Event()
+    script = (lambda _: stream(chunk(content="A"), never)) if streamed else gated(never)
+    upstream, caller = await pair(script=script)
+    call = asyncio.create_task(caller.chat(stream=streamed))
+    await until(lambda: upstream.busy)
+    call.cancel()
+    await until(lambda: upstream.cancelled)
+    assert await caller.metric("requests_running") == 0
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_on_openarc_the_reply_is_drained_and_keeps_its_slot(pair, streamed):
+    gate = asyncio.Event()
+    slow = (
+        (lambda _: stream(chunk(content="A"), gate, chunk("stop"), DONE))
+        if streamed
+        else gated(gate)
+    )
+    upstream, caller = await pair("openarc", script=slow)
+    leaver = asyncio.create_task(caller.chat(stream=streamed))
+    await until(lambda: upstream.busy)
+    leaver.cancel()
+    await until(lambda: caller.metric("requests_total", code="499"))
+    second = asyncio.create_task(caller.chat(stream=streamed))
+    await waiting(caller, 1)
+    gate.set()
+    assert (await second).status == 200
+    assert (upstream.cancelled, upstream.most_busy) == (0, 1)
+
+
+async def test_when_the_model_goes_its_caller_and_all_waiters_are_told_how_to_load_it(pair):
+    gate = asyncio.Event()
+
+    async def fatal(_):
+        await gate.wait()
+        upstream.unload("smol")
+        return document({"detail": "Generation failed: bad template"}, 500)
+
+    upstream, caller = await pair("openarc", script=fatal)
+    calls = asyncio.gather(*(caller.chat() for _ in range(3)))
+    await waiting(caller, 2)
+    gate.set()
+    for answer in [*await calls, await caller.chat(stream=True)]:
+        assert (answer.status, answer.error["code"]) == (503, "model_unloaded")
+        assert "/openarc/load" in answer.error["message"]
+    assert len(upstream.bodies) == 1
+    assert await caller.findings() == {"model_unloaded": "confirmed"}
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_the_request_that_unloaded_the_model_cannot_do_it_again(pair, streamed):
+    def script(body):
+        if "poison" not in body:
+            return says("A")(body)
+        upstream.unload("smol")
+        return stream() if streamed else document({"detail": "Generation failed"}, 500)
+
+    upstream, caller = await pair("openarc", script=script)
+    assert (await caller.chat(poison=1, stream=streamed)).status == 503
+    upstream.load("smol")
+    retry = await caller.chat(poison=1)
+    assert (retry.status, retry.error["code"]) == (400, "request_unloads_model")
+    assert (await caller.chat()).status == 200
+    assert await caller.findings() == {}
+
+
+async def test_a_request_that_hangs_behind_an_operators_unload_is_ended(pair):
+    upstream, caller = await pair("openarc", script=gated(asyncio.Event()))
+    calls = asyncio.gather(caller.chat(), caller.chat())
+    await until(lambda: upstream.busy and caller.proxy.guard.queue.waiting)
+    upstream.models.clear()
+    assert [answer.error["code"] for answer in await calls] == ["model_unloaded"] * 2
+    assert await caller.findings() == {}
