@@ -110,6 +110,6 @@ def test_the_demo_shows_the_faults_and_their_cure(smollm2):
     result = sampleguard("demo", "--once")
     assert result.returncode == 0, result.stderr
     shown = " ".join(result.stdout.split())
-    assert "1 distinct of 5 5 distinct of 5" in shown
-    assert "1 distinct of 2 1 distinct of 2" in shown
-    assert shown.count("HTTP 500") == 1
+    assert "randomness | broken: 1 distinct of 5 | works: 5 distinct of 5 |" in shown
+    assert "seed | works: each of 2 seeds repeats | works: each of 2 seeds repeats |" in shown
+    assert "greedy | broken: HTTP 500: OpenVINO GenAI refused it | works" in shown

@@ -137,6 +137,10 @@ class Backend:
         if answers is not None:
             self.read(answers)
 
+    @property
+    def known(self) -> bool:
+        return type(self) is not Backend
+
     @classmethod
     def recognises(cls, answers: Answers) -> bool:
         return False

@@ -7,16 +7,14 @@ import time
 from functools import partial
 from typing import Self
 
-from multidict import CIMultiDict
-
 from sampleguard.apis import Api
 from sampleguard.backends import Backend
 from sampleguard.codec import Json, as_text
 from sampleguard.errors import ApiError
-from sampleguard.events import Event, gather
-from sampleguard.generation import legs, replies
+from sampleguard.generation import legs, probing, replies
 from sampleguard.generation.admit import Queue
 from sampleguard.generation.attempt import Attempt
+from sampleguard.generation.canary import Canary
 from sampleguard.generation.notices import Notices
 from sampleguard.generation.seam import Events, Exchange, Generate
 from sampleguard.generation.unloads import Unloads, unloaded
@@ -29,6 +27,7 @@ from sampleguard.upstream.client import Client
 from sampleguard.upstream.flights import Flights
 from sampleguard.upstream.survey import Survey
 from sampleguard.watch.findings import Finding, Findings
+from sampleguard.watch.probes import Said
 from sampleguard.watch.traffic import Traffic
 
 _LOOK_EVERY = {"unreachable": 1, "busy": 2, "idle": 10}
@@ -46,8 +45,19 @@ class Guard:
         self.findings = Findings()
         self.queue = Queue(settings)
         self.flights = Flights()
-        self.traffic = Traffic(self.findings, lambda model, finding: None)
-        self.watch = Watch(self.survey, self.findings, self.traffic, lambda model: None)
+        self.traffic = Traffic(
+            self.findings, lambda model, found: self._canary.suspect(model, found)
+        )
+        self._canary: Canary = Canary(
+            enabled=not settings.no_canary,
+            seeded=not settings.observe,
+            request=self.request,
+            probe=self.probe,
+            queue=self.queue,
+            findings=self.findings,
+            traffic=self.traffic,
+        )
+        self.watch = Watch(self.survey, self.findings, self.traffic, self._canary.used)
         self._attempt = Attempt(settings, self.client, self.survey, self.flights)
         self._replies = replies.Replies()
         self._unloads = Unloads(self.survey, self.findings)
@@ -59,6 +69,7 @@ class Guard:
     async def __aexit__(self, *_: object) -> None:
         self._upkeep.cancel()
         await asyncio.wait([self._upkeep])
+        await self._canary.close()
         await self.survey.close()
         await self.flights.close()
         await self.client.close()
@@ -88,11 +99,8 @@ class Guard:
                 generate = partial(wrapper, generate)
         return generate(plan, exchange)
 
-    async def probe(self, plan: Plan) -> Event:
-        """Generate for the proxy itself, with its own key."""
-        exchange = Exchange(CIMultiDict(self.client.own_headers), probe=True)
-        async with contextlib.aclosing(self.generate(plan, exchange)) as events:
-            return gather([event async for event in events])
+    async def probe(self, plan: Plan) -> Said:
+        return await probing.probe(self.generate, self.client, plan)
 
     async def _keep_up(self) -> None:
         looked = -math.inf
@@ -133,6 +141,7 @@ class Guard:
         self.notices.model_found(model, policy)
         self._replies.forget(model)
         self.traffic.forget(model)
+        self._canary.reloaded(model)
         self.findings.reopen(model)
         self.findings.clear(model, "model_unloaded", "it is loaded")
         for caution in backend.cautions(model, fails_at_f16=policy.settings.fails_at_f16):

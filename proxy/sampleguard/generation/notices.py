@@ -66,7 +66,8 @@ class Notices:
             self._once("the policy's budget is not used", model=model, cause=policy.fault[1])
 
     def failed(self, error: ApiError) -> None:
-        if type(self._survey.backend) is Backend and genai.is_validation_error(error.message):
+        backend = self._survey.backend
+        if backend and not backend.known and genai.is_validation_error(error.message):
             self._once("the server failed with OpenVINO GenAI's own error; use --backend genai")
 
     def _once(self, event: str, level: str = "warning", **fields: Any) -> None:

@@ -101,7 +101,7 @@ class Survey:
         results = await asyncio.gather(*map(self._client.ask, paths), return_exceptions=True)
         answers = {p: r for p, r in zip(paths, results, strict=True) if isinstance(r, Answer)}
         backend = backends.identify(answers, self._kind)
-        if type(backend) is Backend or not answers:
+        if not backend.known or not answers:
             # With no answer, or only a gateway's, nothing says that it is safe to call it generic.
             if isinstance(results[0], BaseException):
                 raise results[0]

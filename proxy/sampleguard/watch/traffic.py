@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from sampleguard.sampling.values import Sampling
-from sampleguard.watch.findings import Finding, Findings
+from sampleguard.watch.findings import Finding, Findings, Kind
 from sampleguard.watch.sighting import Sighting
 
 MAX_PROMPTS = 8192
@@ -34,6 +34,7 @@ class _Record:
     cases: dict[bool, _Case] = field(default_factory=lambda: {True: _Case(), False: _Case()})
     """By whether the server got a seed."""
     excused: set[int] = field(default_factory=set)
+    seed_works: bool = False
     drifts: int = 0
     steady: int = 0
     blanks: int = 0
@@ -76,15 +77,18 @@ class Traffic:
             self._see_different(model, earlier[-1], now)
         return "identical" if twin else "different"
 
-    def acquit(self, model: str, *, seeded: bool) -> None:
-        """A probe saw variety, so the prompts that raised the suspicion just have one answer."""
+    def acquit(self, model: str, kind: Kind, *, seeded: bool) -> None:
+        """A probe has refuted this kind, so what pointed to it has another cause."""
         record = self._record(model)
-        if len(record.excused) < MAX_PROMPTS // 8:
-            record.excused |= record.cases[seeded].prompts
-        record.cases[seeded] = _Case()
+        if kind == "frozen":  # These prompts just have one answer.
+            if len(record.excused) < MAX_PROMPTS // 8:
+                record.excused |= record.cases[seeded].prompts
+            record.cases[seeded] = _Case()
+        record.seed_works |= kind == "seed_ignored"
 
     def end_excuses(self, model: str) -> None:
-        self._record(model).excused.clear()
+        record = self._record(model)
+        record.excused, record.seed_works = set(), False
 
     def forget(self, model: str) -> None:
         """The model was loaded afresh, perhaps with other weights."""
@@ -139,7 +143,7 @@ class Traffic:
                 self._findings.clear(model, "seed_ignored", "reruns agree")
             return
         record.steady = 0
-        if not greedy and before.head != now.head:
+        if not greedy and before.head != now.head and not record.seed_works:
             evidence = "One request with one seed gave replies that differ from their first tokens."
             self._raise(model, Finding("seed_ignored", "suspected", evidence))
         elif greedy or not self._findings.get(model, "seed_ignored"):
@@ -148,7 +152,7 @@ class Traffic:
             evidence = (
                 f"Reruns of a greedy request that gave another reply: {record.drifts}."
                 if record.drifts
-                else "One request with one seed gave replies that begin alike, then part."
+                else "One request with one seed gave different replies."
             )
             self._findings.report(model, Finding("greedy_drift", level, evidence))
 

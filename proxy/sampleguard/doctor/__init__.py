@@ -1,0 +1,1 @@
+"""Experiments on which sampling settings take effect, bare and behind the proxy."""

@@ -1,0 +1,142 @@
+"""Runs every check on both subjects, and says what to do about each failure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sampleguard.apis import CHAT
+from sampleguard.backends import Backend, genai
+from sampleguard.codec import Json
+from sampleguard.doctor.checks import CHECKS, ESSENTIAL, SAMPLED
+from sampleguard.doctor.subject import Decided, Result, Subject
+from sampleguard.errors import ApiError, SetupError
+from sampleguard.generation.guard import Guard
+from sampleguard.sampling import Request
+from sampleguard.watch.findings import REMEDIES
+
+_FINDINGS = {
+    "sane_output": "degenerate",
+    "randomness": "frozen",
+    "temperature": "frozen",
+    "seed": "seed_ignored",
+    "drift": "greedy_drift",
+}
+_PIPELINE_ERROR = "OpenVINO GenAI refused it"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    bare: Result
+    guarded: Result
+    remedy: str | None
+
+
+@dataclass(frozen=True)
+class Report:
+    backend: Backend
+    model: str
+    policy: str | None
+    checks: list[Check]
+
+    @property
+    def failed(self) -> bool:
+        return any(c.name in ESSENTIAL and c.guarded.verdict == "broken" for c in self.checks)
+
+    def as_json(self) -> Json:
+        return {
+            "backend": self.backend.name,
+            "version": self.backend.version,
+            "model": self.model,
+            "policy": self.policy,
+            "checks": [
+                {
+                    "name": check.name,
+                    "bare": check.bare.verdict,
+                    "guarded": check.guarded.verdict,
+                    "evidence": f"bare: {check.bare.evidence}; guarded: {check.guarded.evidence}",
+                    "remedy": check.remedy,
+                }
+                for check in self.checks
+            ],
+        }
+
+
+async def examine(
+    guard: Guard, model: str | None, begin: Callable[[str], None], *, spare: bool = True
+) -> Report:
+    """`begin` hears of each check as it starts. Raises SetupError if there is nothing to test."""
+    request = await _reach(guard, model)
+    bare, guarded = (Subject(guard, request, guarded=on, spare=spare) for on in (False, True))
+    guarded.bare = bare.results
+    try:
+        await bare.ask({"max_tokens": 1})
+    except ApiError as error:
+        hint = " Give its key with --upstream-key." * (error.status in (401, 403))
+        cause = " ".join(error.message.split())[:200]
+        raise SetupError(
+            f"{request.model} did not answer ({error.status}): {cause}{hint}"
+        ) from None
+
+    for name in CHECKS:
+        begin(name)
+        # The last check is safe behind the proxy, if anywhere, so there it goes first.
+        for subject in (guarded, bare) if name == "greedy" else (bare, guarded):
+            subject.results[name] = await _run(name, subject)
+    order = [*ESSENTIAL, *(name for name in CHECKS if name not in ESSENTIAL)]
+    checks = [
+        Check(n, bare.results[n], guarded.results[n], _remedy(n, bare, guarded)) for n in order
+    ]
+    return Report(request.backend, request.model, request.policy.name, checks)
+
+
+async def _reach(guard: Guard, model: str | None) -> Request:
+    try:
+        backend = await guard.survey.refresh()
+        if guard.survey.wants_key:
+            key = guard.settings.upstream_key
+            raise SetupError(
+                "the server refuses --upstream-key" if key else "the server needs --upstream-key"
+            )
+        listed = list(backend.models or ())
+        if model is None and not listed:
+            raise SetupError("the server lists no model; load one, or name one with --model")
+        # One that has a policy is a chat model, where the first listed might only embed.
+        model = model or next((m for m in listed if guard.library.policy_for(m).name), listed[0])
+        return await guard.request(CHAT, {"model": model})
+    except ApiError as error:
+        raise SetupError(error.message) from None
+
+
+async def _run(name: str, subject: Subject) -> Result:
+    subject.overruled.clear()
+    if name != "sane_output" and subject.results["sane_output"].verdict == "broken":
+        return Result("inconclusive", "the output is not text")
+    try:
+        result = await CHECKS[name](subject)
+    except Decided as decided:
+        result = decided.result
+    except ApiError as error:
+        if genai.is_validation_error(error.message):
+            return Result("broken", f"HTTP {error.status}: {_PIPELINE_ERROR}")
+        passing = error.status > 500 or error.status == 429
+        return Result("inconclusive" if passing else "broken", f"HTTP {error.status}")
+    if name in subject.overruled and (name != "max_tokens" or result.verdict != "works"):
+        return Result("inconclusive", "the policy sets it")
+    pinned_down = subject.overruled & {"temperature", "seed"}
+    if result.verdict == "broken" and name in SAMPLED and pinned_down:
+        return Result("inconclusive", f"the policy sets the {min(pinned_down)}")
+    return result
+
+
+def _remedy(name: str, bare: Subject, guarded: Subject) -> str | None:
+    result, backend = guarded.results[name], guarded.backend
+    if result.verdict != "broken":
+        fixed = result.verdict == "works" and bare.results[name].verdict == "broken"
+        return "sampleguard fixes this." if fixed else None
+    if _PIPELINE_ERROR in result.evidence and not backend.known:
+        return "The server hands values straight to a pipeline: use --backend genai."
+    if kind := _FINDINGS.get(name):
+        return backend.remedies.get(kind) or REMEDIES[kind]
+    if name in backend.apis[CHAT.name]:
+        return f"{backend.title} ignores this. Callers are told in X-Sampleguard-Ignored."
+    return "No proxy can fix this. Report it to the server's maintainers, with this table."

@@ -1,0 +1,46 @@
+"""The proxy's own generation requests. They go through the same seam as a caller's."""
+
+from contextlib import aclosing
+from dataclasses import replace
+
+from multidict import CIMultiDict
+
+from sampleguard.codec import Json
+from sampleguard.events import Delta, gather
+from sampleguard.generation.seam import Exchange, Generate
+from sampleguard.policy import NO_POLICY, Policy
+from sampleguard.sampling import Plan
+from sampleguard.upstream.client import Client
+from sampleguard.watch.probes import Said
+
+
+async def probe(generate: Generate, client: Client, plan: Plan) -> Said:
+    exchange = Exchange(CIMultiDict(client.own_headers), probe=True)
+    async with aclosing(generate(plan, exchange)) as stream:
+        events = [event async for event in stream]
+    reply = gather(events)
+    tokens = reply.usage.completion if reply.usage else len(events) - 1
+    first = reply.deltas[0] if reply.deltas else Delta()
+    if not tokens and first.finish == "length":
+        tokens = plan.limit or 0
+    return Said(first, tokens, len(reply.deltas))
+
+
+def without_rules(policy: Policy) -> Policy:
+    """The policy's facts about the model, and none of its choices: no values, no seeds."""
+    facts = policy.settings.reasoning.model_copy(update={"budget": None, "deliver": "field"})
+    settings = policy.settings.model_copy(
+        update={
+            "reasoning": facts,
+            "reproducible": None,
+            "random_seed": False,
+            "mend_tables": False,
+        }
+    )
+    return replace(policy, settings=settings, plain=NO_POLICY.plain, thinking=NO_POLICY.thinking)
+
+
+def thinking_off(policy: Policy) -> Json:
+    if policy.settings.reasoning.thinks == "never":
+        return {}
+    return {"chat_template_kwargs": {"enable_thinking": False}}

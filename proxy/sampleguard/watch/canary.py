@@ -1,0 +1,65 @@
+"""One run of the canary: six short requests, and up to four more before it confirms anything."""
+
+from dataclasses import dataclass, field
+
+from sampleguard.codec import Json
+from sampleguard.watch.findings import Finding, Kind
+from sampleguard.watch.probes import HOT, Ask, Said, chat, distinct, each_seed, seed_pairs, seeds
+
+TOKENS = 24
+_SAMPLING = frozenset({"temperature", "top_p", "top_k", "min_p"})
+
+
+@dataclass
+class Outcome:
+    """A kind that is neither found nor refuted could not be judged."""
+
+    found: list[Finding] = field(default_factory=list)
+    refuted: list[Kind] = field(default_factory=list)
+
+
+async def sing(ask: Ask, *, seeded: bool, may_hide_text: bool = False) -> Outcome:
+    """With `may_hide_text`, empty replies prove nothing: a server may withhold cut reasoning."""
+    outcome = Outcome()
+    hot: Json = chat() | HOT | {"top_k": 0, "max_tokens": TOKENS}
+    a, b, c, *spare = seeds(6) if seeded else [None] * 6
+    # Greedy goes first, so that the others all meet a warm prompt cache.
+    greedy = await ask(chat() | {"temperature": 0, "max_tokens": TOKENS})
+    replies = await each_seed(ask, hot, (a, a, b, c, a))
+    any_text = any(said.text.strip() for said in replies)
+
+    if greedy.garbage and (any_text or not may_hide_text):
+        evidence = f"A greedy probe gave {greedy.garbage}."
+        outcome.found.append(Finding("degenerate", "confirmed", evidence))
+        return outcome
+    if greedy.text.strip():
+        outcome.refuted.append("degenerate")
+    if not any_text:
+        return outcome
+
+    if distinct(replies) == 1:
+        more = await each_seed(ask, hot | chat(1), spare)
+        if distinct(more) == 1:
+            outcome.found.append(_frozen(replies[0], greedy, seeded=seeded))
+        else:
+            outcome.refuted.append("frozen")
+        return outcome
+    outcome.refuted.append("frozen")
+    if seeded and distinct(replies[at] for at in (0, 1, 4)) == 1:
+        outcome.refuted.append("seed_ignored")
+    elif seeded and (await seed_pairs(ask, hot, *seeds(2)))[1] == 2:
+        evidence = "Three seeds were each sent more than once, and none gave the same reply again."
+        outcome.found.append(
+            Finding("seed_ignored", "confirmed", evidence, dead=frozenset({"seed"}))
+        )
+    return outcome
+
+
+def _frozen(hot: Said, greedy: Said, *, seeded: bool) -> Finding:
+    how = "under six seeds" if seeded else "with no seed"
+    evidence = f"Eight probes at temperature 2, {how}, gave one reply to each of two prompts."
+    dead = frozenset({"seed"} if seeded else ())
+    if hot.text == greedy.text:
+        evidence += " It is the greedy reply, so the model is not sampling at all."
+        dead |= _SAMPLING | {"seed"}
+    return Finding("frozen", "confirmed", evidence, seeded, dead)

@@ -1,0 +1,72 @@
+"""The experiments that the canary and the doctor share.
+
+None depends on the model understanding its prompt: at temperature 2, any healthy model's next
+token is uncertain, so only the seed can make two replies agree.
+"""
+
+import secrets
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from sampleguard.codec import Json
+from sampleguard.events import Delta
+from sampleguard.watch.faults import faults_of
+from sampleguard.watch.sighting import HEAD, text_of
+
+PROMPTS = ("Write a long and surprising story.", "List many unrelated words.")
+HOT: Json = {"temperature": 2, "top_p": 1, "min_p": 0}
+
+
+@dataclass(frozen=True)
+class Said:
+    """The reply to a probe."""
+
+    reply: Delta
+    tokens: int
+    choices: int = 1
+
+    @property
+    def text(self) -> str:
+        return text_of(self.reply)
+
+    @property
+    def head(self) -> str:
+        return self.text[:HEAD]
+
+    @property
+    def garbage(self) -> str | None:
+        """What is wrong with it, if it bears the mark of NaN logits."""
+        faults = faults_of(self.reply, self.tokens, wants_json=False)
+        if "empty" in faults:
+            return f"{self.tokens} tokens and no text"
+        return "symbols and no words" if "salad" in faults else None
+
+
+Ask: TypeAlias = Callable[[Json], Awaitable[Said]]
+
+
+def chat(prompt: int = 0) -> Json:
+    return {"messages": [{"role": "user", "content": PROMPTS[prompt]}]}
+
+
+def seeds(count: int) -> list[int]:
+    return secrets.SystemRandom().sample(range(1, 2**31), count)
+
+
+def distinct(replies: Iterable[Said]) -> int:
+    return len({said.text for said in replies})
+
+
+async def each_seed(ask: Ask, fields: Json, which: Iterable[int | None]) -> list[Said]:
+    return [await ask(fields if seed is None else fields | {"seed": seed}) for seed in which]
+
+
+async def seed_pairs(ask: Ask, fields: Json, first: int, second: int) -> tuple[list[Said], int]:
+    """Two seeds, each twice in a row. Also returns how many pairs differ from their first tokens.
+
+    top_k is set because, in the flat tail of a hot distribution, the noise of a batch or a prompt
+    cache is enough to move a draw to the next token.
+    """
+    replies = await each_seed(ask, fields | {"top_k": 40}, (first, first, second, second))
+    return replies, (replies[0].head != replies[1].head) + (replies[2].head != replies[3].head)
