@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from sampleguard.cli import demo, serve
+from sampleguard.cli import demo, doctor, explain, policy, serve
 from sampleguard.errors import SetupError
 
 app = App(
@@ -15,6 +15,9 @@ app = App(
 )
 app.command(serve.app)
 app.command(demo.demo)
+app.command(doctor.doctor)
+app.command(explain.explain)
+app.command(policy.app)
 
 
 def main() -> NoReturn:

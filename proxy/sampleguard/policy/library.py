@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
 
-from sampleguard.policy.names import family_fit, glob_fit
+from sampleguard.policy.names import Fit, family_fit, glob_fit
 from sampleguard.policy.reading import Document, PolicyError, read, suggestion
 from sampleguard.policy.resolved import Policy, resolve
 
@@ -42,8 +42,8 @@ class Library:
 
     def _chain(self, document: Document) -> list[Document]:
         chain = [document]
-        while name := chain[0].file.extends:
-            child, name = chain[0], name.lower().removesuffix(".yaml").removesuffix(".yml")
+        while name := chain[0].parent:
+            child = chain[0]
             known = dict(self.bundled)
             if child is self.user.get(child.name):
                 # A user's qwen3.5.yaml can extend the bundled file of that name.
@@ -117,7 +117,7 @@ def _read_all(paths: Iterable[Path]) -> Mapping[str, Document]:
 
 
 def _best(documents: Mapping[str, Document], model: str) -> Document | None:
-    def fit(document: Document) -> tuple[int, tuple[int, int, str]] | None:
+    def fit(document: Document) -> tuple[int, Fit] | None:
         glob, family = glob_fit(document.file, model), family_fit(document.file, model)
         if glob and (glob[0] or not family):
             return (2 if glob[0] else 0), glob  # A bare "*" is the last resort.

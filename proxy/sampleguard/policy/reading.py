@@ -40,6 +40,11 @@ class Document:
     def name(self) -> str:
         return self.path.stem
 
+    @property
+    def parent(self) -> str:
+        """The name of the policy that it extends, or nothing."""
+        return (self.file.extends or "").lower().removesuffix(".yaml").removesuffix(".yml")
+
     def fault(self, location: Location, cause: str) -> PolicyError:
         return PolicyError(f"{self.path}:{_line_of(location, self.lines)}: {cause}")
 

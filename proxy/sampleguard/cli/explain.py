@@ -1,0 +1,151 @@
+import os
+import sys
+from collections.abc import Iterator
+from json import dumps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from sampleguard.errors import ApiError
+from sampleguard.settings import Kind
+
+if TYPE_CHECKING:
+    from sampleguard.sampling import Plan
+
+_RULES = {
+    "default": "the policy's default",
+    "forced": "forced by the policy",
+    "clamped": "clamped by the policy",
+    "greedy": "greedy, as this server takes it",
+    "random": "random: a fresh seed for each request",
+    "hashed": "hashed to a seed that this server takes",
+    "respelled": "respelled for this server",
+    "renamed": "renamed for this server",
+    "thinking": "the thinking switch",
+    "budget": "the policy's thinking budget",
+    "template": "mended for the chat template",
+    "proxy": "done by the proxy",
+}
+_WIDEST_VALUE = 32
+
+
+def explain(
+    model: str,
+    /,
+    *,
+    backend: Kind = "generic",
+    policies: Annotated[Path | None, Parameter(env_var="SAMPLEGUARD_POLICIES")] = None,
+    request: str = "{}",
+    json: bool = False,
+) -> int:
+    """Show which policy a model gets, what would be sent, and why. No server is needed.
+
+    Parameters
+    ----------
+    model
+        The name that the server has for the model.
+    backend
+        The kind of server.
+    policies
+        A folder of your own policy files.
+    request
+        A chat, completions or Responses body, or only the fields of interest, as JSON.
+    json
+        Print JSON, with the whole body that would be sent.
+    """
+    from sampleguard.apis import CHAT, COMPLETIONS, RESPONSES
+    from sampleguard.backends import KINDS
+    from sampleguard.codec import decode_request
+    from sampleguard.policy import Library
+    from sampleguard.sampling import Request, make_plan
+
+    policy = Library.load(policies).policy_for(model)
+    server = KINDS.get(backend, KINDS["generic"])()
+    try:
+        body = decode_request(os.fsencode(request))[0] | {"model": model}
+        api = next(
+            (api for api in (CHAT, COMPLETIONS, RESPONSES) if api.prompt_field in body), CHAT
+        )
+        body.setdefault(api.prompt_field, [{"role": "user", "content": "Hello"}])
+        plan = make_plan(Request(api, body, server, policy, model))
+    except ApiError as error:
+        print(f"sampleguard: the request is refused with {error.status}: {error}", file=sys.stderr)
+        return 1
+    print(dumps(_as_json(plan), indent=2) if json else _as_text(plan))
+    return 0
+
+
+def _as_json(plan: "Plan") -> dict[str, Any]:
+    policy = plan.request.policy
+    return {
+        "policy": policy.name,
+        "layers": policy.layers,
+        "source": policy.settings.source,
+        "thinking": bool(plan.mode.thinks),
+        "route": plan.route.path,
+        "request": plan.body,
+        "changes": [{"field": c.field, "value": c.value, "reason": c.reason} for c in plan.changes],
+        "ignored": plan.ignored,
+    }
+
+
+def _as_text(plan: "Plan") -> str:
+    from sampleguard.policy.catalogue import columns
+
+    policy, model = plan.request.policy, plan.request.model
+    modes = {True: "thinking", False: "not thinking", None: "not known"}
+    about = [
+        ("Policy", ", over ".join(reversed(policy.layers)) or "none"),
+        ("Source", policy.settings.source or "-"),
+        ("Mode", modes[plan.mode.thinks] + ", greedy" * plan.sampling.greedy),
+        ("Server", f"{plan.request.backend.name}, by {plan.route.path}"),
+    ]
+    parts = [columns(about), columns([("Field", "Caller", "Sent", "Rule"), *_rows(plan)])]
+    if policy.fault:
+        parts.append(f"The budget is not used: {policy.fault[1]}.")
+    if not policy.name:
+        parts.append(
+            "If this is a known model under another name, save these lines as a .yaml file in the\n"
+            "--policies folder, with a NAME from `sampleguard policy list`:\n\n"
+            f"match: {dumps(model, ensure_ascii=False)}\nextends: NAME"
+        )
+    return "\n\n".join(parts)
+
+
+def _rows(plan: "Plan") -> Iterator[tuple[str, str, str, str]]:
+    from sampleguard.sampling.fields import FIELD_OF
+
+    asked, sent = _flat(plan.request.body), _flat(plan.body)
+    rules = {change.field: _RULES.get(change.reason, change.reason) for change in plan.changes}
+    rules |= dict.fromkeys(plan.ignored, "ignored: it has no effect here")
+    noted = {change.field: change.value for change in plan.changes}
+    fields = asked | sent | rules
+    for field in fields:
+        if field in rules or field not in ("model", plan.request.api.prompt_field):
+            rule = rules.get(field) or rules.get(field.partition(".")[0]) or "the caller's"
+            unsent = "-" if field in asked else noted.get(field, "-")
+            yield _cell(field)[1:-1], asked.get(field, "-"), sent.get(field, unsent), rule
+
+    policy = plan.request.policy.thinking if plan.mode.thinks else plan.request.policy.plain
+    dead = plan.request.backend.apis[plan.route.name]
+    for field, value in (policy.defaults.given | policy.force.given).items():
+        if field not in {FIELD_OF.get(name) for name in fields}:
+            why = "this server ignores it" if field in dead else "it does not suit this request"
+            yield field, "-", "-", f"the policy's {value:g} is not sent: {why}"
+
+
+def _flat(body: dict[str, Any]) -> dict[str, str]:
+    cells = {}
+    for field, value in body.items():
+        if field in ("chat_template_kwargs", "stream_options", "reasoning") and type(value) is dict:
+            cells |= {f"{field}.{key}": _cell(inner, _WIDEST_VALUE) for key, inner in value.items()}
+        else:
+            cells[field] = _cell(value, _WIDEST_VALUE)
+    return cells
+
+
+def _cell(value: Any, widest: int = 80) -> str:
+    """As JSON, so that a caller's text cannot break a row or steer the terminal."""
+    text = dumps(value)
+    return text if len(text) <= widest else f"{text[: widest - 3]}..."

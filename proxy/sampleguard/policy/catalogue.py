@@ -1,0 +1,88 @@
+"""The library and its file format, written out for people and for editors."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from sampleguard.policy.library import Library
+from sampleguard.policy.reading import Document
+from sampleguard.policy.resolved import Policy
+from sampleguard.policy.schema import PolicyFile, Rules
+
+_PREFACE = """\
+# Bundled policies
+
+This page is the output of `sampleguard policy list --markdown`. [Policies](policies.md) says how
+names are matched and how to change a value. `sampleguard explain MODEL` shows what one name gets.
+
+A source is grade A if it is the publisher's own text or a verbatim copy, B if it is a reputable
+second-hand table, and C if it is known only through quotations. Where a source gives no value, the
+policy gives none, and the server's own applies.
+
+| Policy | Names | Thinks | Defaults | Source |
+|---|---|---|---|---|
+"""
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    """Plain text that lines up. No cell is cut or wrapped, so it can be searched."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def as_text(library: Library) -> str:
+    rows = [("Policy", "From", "Thinks", "Names")]
+    for origin, documents in (("yours", library.user), ("bundled", library.bundled)):
+        for document, policy in _entries(library, documents):
+            when = policy.settings.reasoning.thinks or "-"
+            rows.append((document.name, origin, when, ", ".join(_patterns(document))))
+    return columns(rows)
+
+
+def as_markdown(library: Library) -> str:
+    rows = (
+        (
+            f"`{document.name}`",
+            _names(document),
+            _thinking(policy),
+            _defaults(policy),
+            policy.settings.source or "",
+        )
+        for document, policy in _entries(library, library.bundled)
+    )
+    return _PREFACE + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def json_schema() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | PolicyFile.model_json_schema(), indent=2)
+
+
+def _entries(library: Library, documents: Mapping[str, Document]) -> list[tuple[Document, Policy]]:
+    return [(documents[name], library.policy_of(documents[name])) for name in sorted(documents)]
+
+
+def _patterns(document: Document) -> list[str]:
+    return [*document.file.family, *document.file.match]
+
+
+def _names(document: Document) -> str:
+    names = ", ".join(f"`{pattern}`" for pattern in _patterns(document))
+    return f"{names}; not {', '.join(document.file.unless)}" if document.file.unless else names
+
+
+def _thinking(policy: Policy) -> str:
+    reasoning = policy.settings.reasoning
+    if reasoning.thinks in (None, "never"):
+        return reasoning.thinks or "not known"
+    switch = "" if reasoning.thinks == "always" else f", switch `{reasoning.switch}`"
+    return f"{reasoning.thinks}, format `{reasoning.format}`{switch}"
+
+
+def _defaults(policy: Policy) -> str:
+    plain, thinking = _values(policy.plain), _values(policy.thinking)
+    return plain if plain == thinking else f"Thinking: {thinking}<br>Otherwise: {plain}"
+
+
+def _values(rules: Rules) -> str:
+    values = ", ".join(f"{field} {value:g}" for field, value in rules.defaults.given.items())
+    return (values or "none") + "; warns on greedy" * rules.warn_on_greedy

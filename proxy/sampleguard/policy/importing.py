@@ -1,0 +1,69 @@
+"""A new policy, written from a model's own files."""
+
+import glob
+from dataclasses import dataclass
+
+import yaml
+from pydantic import ValidationError
+
+from sampleguard.codec import Json
+from sampleguard.policy import chat_template
+from sampleguard.policy.library import Library
+from sampleguard.policy.model_files import CONFIG, ModelFiles
+from sampleguard.policy.schema import Values
+
+# A config's token limit is an example's, and as a default would cut replies short.
+_FIELDS = [field for field in Values.model_fields if field not in ("max_tokens", "seed")]
+
+
+@dataclass(frozen=True)
+class Imported:
+    text: str
+    warnings: list[str]
+
+
+def write_policy(files: ModelFiles) -> Imported:
+    warnings: list[str] = []
+    read = [CONFIG] * (files.config is not None) + ["the chat template"] * bool(files.template)
+    policy = {
+        "match": glob.escape(files.name),
+        "source": f"{' and '.join(read)} of {files.name}",
+        "defaults": _defaults(files.config, warnings),
+        "reasoning": _reasoning(files, warnings),
+        "template": chat_template.rules_of(files.template or ""),
+    }
+    written = {key: value for key, value in policy.items() if value}
+    return Imported(
+        yaml.safe_dump(written, sort_keys=False, allow_unicode=True, width=100), warnings
+    )
+
+
+def _defaults(config: Json | None, warnings: list[str]) -> Json:
+    if (config or {}).get("do_sample") is not True:
+        warnings.append(
+            f"do_sample is not true in {CONFIG}, so OpenArc can never sample from this model, "
+            f'whatever a request says. Put "do_sample": true in that file and load it again.'
+        )
+    defaults = {}
+    for field in _FIELDS:
+        if config and config.get(field) is not None:
+            try:
+                defaults |= Values.model_validate({field: config[field]}).given
+            except ValidationError as error:
+                warnings.append(f"{field} in {CONFIG} is left out: {error.errors()[0]['msg']}.")
+    if not defaults:
+        warnings.append("The files give no sampling values. Take `defaults` from the model card.")
+    return defaults
+
+
+def _reasoning(files: ModelFiles, warnings: list[str]) -> Json:
+    if files.template is None:
+        warnings.append("There is no chat template. If the model thinks, set `reasoning`.")
+        return {}
+    found = chat_template.reasoning_of(files.template)
+    known = Library().policy_for(files.name).settings.reasoning
+    if found.get("when") == "never" and known.when == "always" and not known.prefilled:
+        return {}  # This family thinks with no help from its template.
+    if "when" not in found and not known.when:
+        warnings.append("The chat template does not say when it thinks. Set `reasoning.when`.")
+    return found
