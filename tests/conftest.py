@@ -8,7 +8,7 @@ import structlog.testing
 from sampleguard.server.app import running
 from sampleguard.settings import Settings
 from tests.support.callers import Caller
-from tests.support.programs import missing
+from tests.support.programs import missing, valkey_server
 from tests.support.servers import Server
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
@@ -21,6 +21,23 @@ def log():
     with structlog.testing.capture_logs() as lines:
         yield lines
     assert not [line for line in lines if line.get("exc_info")]
+
+
+@pytest.fixture(autouse=True)
+def state_home(monkeypatch, tmp_path):
+    """No test touches the answers that a developer has pinned."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return tmp_path / "state"
+
+
+@pytest.fixture(params=["sqlite", pytest.param("valkey", marks=pytest.mark.real)])
+def store(request, tmp_path):
+    """A value for --store, of each kind."""
+    if request.param == "sqlite":
+        yield str(tmp_path / "answers.sqlite")
+    else:
+        with valkey_server(tmp_path) as valkey:
+            yield f"valkey://127.0.0.1:{valkey.port}"
 
 
 @pytest.fixture

@@ -34,6 +34,12 @@ class Settings:
     """Generations at a time for each model; 0 is no limit. Unset: 1 on OpenArc, else no limit."""
     on_disconnect: Literal["cancel", "drain"] | None = None
     """What becomes of a generation whose caller leaves. Unset: drain on OpenArc, else cancel."""
+    store: str | None = None
+    """A file or a valkey:// URL for pinned answers. Unset: a file under ~/.local/state."""
+    store_max_days: float = 365
+    """The age at which a pinned answer is forgotten."""
+    store_max_mib: int = 1024
+    """The size at which a file of pinned answers loses its oldest."""
     admin_listen: str | None = None
     """HOST:PORT to which /metrics and /sampleguard/ move."""
     max_body_mib: int = 64

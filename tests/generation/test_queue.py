@@ -3,15 +3,7 @@ import asyncio
 import pytest
 
 from tests.support.callers import until
-from tests.support.servers import DONE, chunk, document, says, stream
-
-
-def gated(gate):
-    async def script(body):
-        await gate.wait()
-        return says("A")(body)
-
-    return script
+from tests.support.servers import DONE, chunk, document, gated, says, stream
 
 
 async def waiting(caller, count):

@@ -1,5 +1,6 @@
 """Real programs, started for a test."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -39,6 +40,11 @@ def sampleguard(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
 
 
+async def command(*arguments, **options):
+    """`sampleguard`, for a test whose servers must go on answering meanwhile."""
+    return await asyncio.to_thread(sampleguard, *arguments, **options)
+
+
 @dataclass
 class Running:
     process: subprocess.Popen
@@ -74,6 +80,11 @@ def started(command, port, **options):
                 process.wait(5)
             process.kill()
             process.wait()
+
+
+def valkey_server(folder, *flags, port=None):
+    port, valkey = port or free_port(), program("valkey-server", "redis-server")
+    return started([valkey, "--bind", "127.0.0.1", "--port", port, *flags], port, cwd=folder)
 
 
 def serving(upstream, *flags, command=SAMPLEGUARD, **options):

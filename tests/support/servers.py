@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import json
 from dataclasses import dataclass, field
 
@@ -74,6 +75,22 @@ def says(*tokens, finish="stop"):
         return stream(chunk(role="assistant"), *deltas, chunk(reason), *usage, DONE)
 
     return script
+
+
+def gated(gate, script=None):
+    """A server that answers nothing until the gate is set."""
+
+    async def waiting(body):
+        await gate.wait()
+        return (script or says("A"))(body)
+
+    return waiting
+
+
+def counting():
+    """A server that never gives the same reply twice."""
+    numbers = itertools.count(1)
+    return lambda body: says(f"{next(numbers)} socks", ", I think.")(body)
 
 
 def openarc_says(*tokens):

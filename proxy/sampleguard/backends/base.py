@@ -102,6 +102,8 @@ class Backend:
     effort_field: Literal["kwargs", "top"] = "kwargs"
     """Where it reads the thinking switch: in chat_template_kwargs, or as `reasoning_effort`."""
     budget_fields: tuple[str, ...] = ()
+    keys_gets: bool = False
+    """If it has a key, a GET of its list of models or of a generation route needs that too."""
 
     # How it answers.
     splits_reasoning: bool = False

@@ -43,6 +43,7 @@ class OpenArc(GenAI):
     }
     takes_null = True
     default_limit = 16384
+    keys_gets = True
 
     volunteers_usage = True
     streams_tool_calls = False

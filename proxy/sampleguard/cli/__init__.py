@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from sampleguard.cli import demo, doctor, explain, policy, serve
+from sampleguard.cli import demo, doctor, explain, pins, policy, serve
 from sampleguard.errors import SetupError
 
 app = App(
@@ -18,6 +18,7 @@ app.command(demo.demo)
 app.command(doctor.doctor)
 app.command(explain.explain)
 app.command(policy.app)
+app.command(pins.app)
 
 
 def main() -> NoReturn:

@@ -136,7 +136,7 @@ def _rows(plan: "Plan") -> Iterator[tuple[str, str, str, str]]:
 
 
 def _flat(body: dict[str, Any]) -> dict[str, str]:
-    cells = {}
+    cells: dict[str, str] = {}
     for field, value in body.items():
         if field in ("chat_template_kwargs", "stream_options", "reasoning") and type(value) is dict:
             cells |= {f"{field}.{key}": _cell(inner, _WIDEST_VALUE) for key, inner in value.items()}

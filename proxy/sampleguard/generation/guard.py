@@ -16,14 +16,17 @@ from sampleguard.generation.admit import Queue
 from sampleguard.generation.attempt import Attempt
 from sampleguard.generation.canary import Canary
 from sampleguard.generation.notices import Notices
+from sampleguard.generation.pins import Pins
 from sampleguard.generation.seam import Events, Exchange, Generate
 from sampleguard.generation.unloads import Unloads, unloaded
 from sampleguard.generation.watching import Watch
 from sampleguard.policy import Library
 from sampleguard.sampling import Plan, Request
 from sampleguard.settings import Settings
+from sampleguard.store import store_at
 from sampleguard.upstream.address import Address
 from sampleguard.upstream.client import Client
+from sampleguard.upstream.credentials import Credentials
 from sampleguard.upstream.flights import Flights
 from sampleguard.upstream.survey import Survey
 from sampleguard.watch.findings import Finding, Findings
@@ -39,6 +42,9 @@ class Guard:
         self.library = library
         self.policy_error: str | None = None
         """Why the files on disk are not the ones in `library`."""
+        self._store = store_at(
+            settings.store, days=settings.store_max_days, mib=settings.store_max_mib
+        )
         self.client = Client(Address.parse(settings.upstream), settings.upstream_key)
         self.survey = Survey(self.client, settings.backend, self._server_changed)
         self.notices = Notices(self.survey)
@@ -59,6 +65,7 @@ class Guard:
         )
         self.watch = Watch(self.survey, self.findings, self.traffic, self._canary.used)
         self._attempt = Attempt(settings, self.client, self.survey, self.flights)
+        self._pins = Pins(self._store, Credentials(self.client, self.survey), self.findings)
         self._replies = replies.Replies()
         self._unloads = Unloads(self.survey, self.findings)
 
@@ -73,6 +80,7 @@ class Guard:
         await self.survey.close()
         await self.flights.close()
         await self.client.close()
+        await self._store.close()
 
     async def request(self, api: Api, body: Json) -> Request:
         """Nothing is planned for a server that has not been identified."""
@@ -85,6 +93,7 @@ class Guard:
         request = plan.request
         mended = request.api.mended and not plan.verbatim
         wrappers = (  # From the outside in.
+            (self._pins.pin, plan.reproducible == "pinned" and not plan.verbatim),
             (self.queue.admit, True),
             (legs.choices, plan.choices > 1 or len(plan.prompts) > 1),
             (replies.fold, mended and request.policy.settings.reasoning.deliver != "field"),

@@ -44,7 +44,7 @@ def _defaults(config: Json | None, warnings: list[str]) -> Json:
             f"do_sample is not true in {CONFIG}, so OpenArc can never sample from this model, "
             f'whatever a request says. Put "do_sample": true in that file and load it again.'
         )
-    defaults = {}
+    defaults: Json = {}
     for field in _FIELDS:
         if config and config.get(field) is not None:
             try:

@@ -111,7 +111,7 @@ def _from_hub(model: str, name: str) -> bytes | None:
 class _Redirects(HTTPRedirectHandler):
     """The token is for the hub, and not for wherever the hub keeps its files."""
 
-    def redirect_request(self, request: Request, *arguments: Any) -> Request | None:  # type: ignore[override]
+    def redirect_request(self, request: Request, *arguments: Any) -> Request | None:
         onward = super().redirect_request(request, *arguments)
         if onward and urlsplit(onward.full_url)[:2] != urlsplit(request.full_url)[:2]:
             onward.remove_header("Authorization")

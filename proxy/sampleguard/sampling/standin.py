@@ -128,7 +128,10 @@ def _streaming(draft: Draft, plan: Plan, *, needed: bool) -> None:
     if offers_tools and not backend.streams_tool_calls:
         if plan.stream:
             draft.put("stream", False, "tool_calls")
-    elif needed and not plan.stream:
+    elif needed and (not plan.stream or plan.reproducible == "pinned"):
         draft.put("stream", True, "budget" if plan.budget else "stop")
         if not backend.volunteers_usage:
             draft.put_inside("stream_options", "include_usage", True, _BY_PROXY)
+    elif plan.stream and plan.reproducible == "pinned":  # Nothing goes out until it is stored.
+        draft.put("stream", False, "reproducible")
+        draft.drop("stream_options", "reproducible")

@@ -32,13 +32,20 @@ class Client:
         return self._pooled if reuse else self._fresh
 
     async def ask(
-        self, target: str, headers: Mapping[str, str] | None = None, *, patience: float = 5
+        self,
+        target: str,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        *,
+        patience: float = 5,
     ) -> Answer:
-        """GET a small JSON document. Raises one of TRANSPORT_ERRORS, TimeoutError among them."""
+        """GET, or POST, for a small JSON document. Raises TRANSPORT_ERRORS, TimeoutError too."""
         async with (
             asyncio.timeout(patience),
-            self._fresh.get(
+            self._fresh.request(
+                "GET" if body is None else "POST",
                 self.address.url(target),
+                data=body,
                 headers=self.own_headers if headers is None else headers,
                 allow_redirects=False,
                 auto_decompress=True,
@@ -46,10 +53,10 @@ class Client:
         ):
             data = await read_at_most(response, _LONGEST_ANSWER)
         try:
-            body = as_object(decode(data))
+            document = as_object(decode(data))
         except ValueError:
-            body = {}
-        return Answer(response.status, body, response.headers.get("Server", ""))
+            document = {}
+        return Answer(response.status, document, response.headers.get("Server", ""))
 
     def unreachable(self, error: BaseException) -> ApiError:
         if isinstance(error, aiohttp.ClientConnectorError | TimeoutError):

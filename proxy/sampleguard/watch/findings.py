@@ -109,6 +109,10 @@ class Findings:
             return None
         return finding
 
+    def confirmed(self, model: str, kind: Kind) -> bool:
+        finding = self.get(model, kind)
+        return finding is not None and finding.level == "confirmed"
+
     def of(self, model: str) -> Iterator[Finding]:
         for kind in list(self._found.get(model, ())):
             if finding := self.get(model, kind):

@@ -1,0 +1,167 @@
+"""Pinned answers: the first whole answer to a request is its answer from then on."""
+
+import asyncio
+import time
+import zlib
+from contextlib import aclosing
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Self
+
+import msgspec
+import structlog
+
+from sampleguard.apis.reading import Reader
+from sampleguard.apis.writing import write_whole
+from sampleguard.codec import encode
+from sampleguard.errors import ApiError, refusal
+from sampleguard.events import gather
+from sampleguard.generation.seam import Events, Exchange, Generate
+from sampleguard.sampling import Plan
+from sampleguard.store import Key, Store, StoreError
+from sampleguard.upstream.credentials import Credentials, fingerprint
+from sampleguard.watch.findings import Findings
+
+log = structlog.get_logger()
+
+_REPLAY = "X-Sampleguard-Replay"
+_WHOLE = ("stop", "length", "tool_calls")
+
+
+class Answer(msgspec.Struct):
+    """A reply as it is stored: the body that a server would send, and its CORS headers."""
+
+    body: bytes
+    streamed: bool
+    headers: list[tuple[str, str]]
+
+    def packed(self) -> bytes:
+        return zlib.compress(msgspec.msgpack.encode(self))  # Its checksum shows up a damaged one.
+
+    @classmethod
+    def unpacked(cls, data: bytes) -> Self:
+        try:
+            return msgspec.msgpack.decode(zlib.decompress(data), type=cls)
+        except (zlib.error, ValueError):
+            cure = f"send the request with `{_REPLAY}: refresh`"
+            raise StoreError(f"the stored answer is corrupt; {cure}") from None
+
+
+@dataclass
+class _Shared:
+    """The one search for an answer that identical requests share. It ends when all have left."""
+
+    task: asyncio.Task[tuple[Answer, bool]]
+    waiters: int = 0
+
+
+class Pins:
+    def __init__(self, store: Store, credentials: Credentials, findings: Findings) -> None:
+        self._store = store
+        self._credentials = credentials
+        self._findings = findings
+        self._shared: dict[tuple[Key, bool], _Shared] = {}
+        self._failure = ""
+
+    async def pin(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
+        wish = exchange.headers.popone(_REPLAY, "").strip().lower()
+        if wish not in ("", "refresh"):
+            raise refusal(None, f"In a request, {_REPLAY} can only be `refresh`.")
+        search = (key_of(plan, fingerprint(exchange.headers, exchange.query)), bool(wish))
+        leads = search not in self._shared
+        if leads:
+            task = asyncio.create_task(self._find(inner, plan, exchange, *search))
+            self._shared[search] = _Shared(task)
+        shared = self._shared[search]
+        shared.waiters += 1
+        try:
+            answer, stored_before = await asyncio.shield(shared.task)
+        finally:
+            shared.waiters -= 1
+            if (shared.task.done() or not shared.waiters) and self._shared.get(search) is shared:
+                del self._shared[search]
+                shared.task.cancel()
+
+        if stored_before or not leads:
+            backend = plan.request.backend
+            await self._credentials.check(exchange.headers, exchange.query, backend, plan.route)
+        exchange.replay = "miss" if leads and not stored_before else "hit"
+        exchange.reply_headers.update(answer.headers)
+        reader = Reader(plan.request.api, streamed=answer.streamed)
+        for event in [*reader.feed(answer.body), *reader.close()]:
+            yield event
+
+    async def _find(
+        self, inner: Generate, plan: Plan, exchange: Exchange, key: Key, afresh: bool
+    ) -> tuple[Answer, bool]:
+        """The answer, and whether it was stored before this search made one."""
+        try:
+            earlier = None if afresh else await self._store.get(key)
+            if earlier is None:
+                answer, sound = await self._generate(inner, plan, exchange)
+                if sound:
+                    earlier = await self._store.put(key, answer.packed(), replace=afresh)
+            found = (answer, False) if earlier is None else (Answer.unpacked(earlier), True)
+        except StoreError as error:
+            if str(error) != self._failure:
+                log.error("pinned requests fail", cause=str(error))
+            self._failure = str(error)
+            message = f"This model's answers are pinned, and {error}"
+            raise ApiError(503, message, code="store_failed") from None
+        self._failure = ""
+        return found
+
+    async def _generate(
+        self, inner: Generate, plan: Plan, exchange: Exchange
+    ) -> tuple[Answer, bool]:
+        """The server's answer, and whether it is fit to be pinned."""
+        who, asked = fingerprint(exchange.headers, exchange.query), time.monotonic()
+        try:
+            async with aclosing(inner(plan, exchange)) as stream:
+                events = [event async for event in stream]
+        except ApiError as error:
+            if error.status in (401, 403):
+                self._credentials.refused(who)
+            raise
+        self._credentials.accepted(who, asked + exchange.waited)
+
+        reply = gather(events)
+        streamed = _kept_as_stream(plan) and not events[0].whole
+        if streamed:
+            body = b"".join(event.raw or b"" for event in events)
+        else:
+            body = write_whole(plan.request.api, reply)
+        headers = exchange.reply_headers.items()
+        cors = [(str(n), value) for n, value in headers if n.lower().startswith("access-control-")]
+        sound = (
+            all(delta.finish in _WHOLE for delta in reply.deltas)
+            and any(d.content.strip() or d.reasoning.strip() or d.calls for d in reply.deltas)
+            and not {"empty", "salad"}.intersection(exchange.faults)
+            and not self._findings.confirmed(plan.request.model, "degenerate")
+        )
+        return Answer(body, streamed, cors), sound
+
+
+def key_of(plan: Plan, who: str) -> Key:
+    """All that can affect the answer. A change here orphans what users have stored."""
+    request, settings = plan.request, plan.request.policy.settings
+    reasoning = settings.reasoning
+    # Only the top level is sorted: the order of a schema's keys reaches the model.
+    body = sorted(
+        (name, int(value) if type(value) is float and value.is_integer() else value)
+        for name, value in plan.body.items()
+        if name not in ("stream", "stream_options")
+    )
+    parts = [
+        [who, request.backend.name, request.model, request.api.name, _kept_as_stream(plan)],
+        [plan.stops, plan.choices, plan.prompts, plan.budget, plan.unfence, settings.mend_tables],
+        [plan.mode.thinks, plan.mode.prefilled],
+        [reasoning.format, reasoning.delimiters, reasoning.deliver],
+        body,
+    ]
+    return Key(request.model[:512], sha256(encode(parts)).hexdigest())
+
+
+def _kept_as_stream(plan: Plan) -> bool:
+    """The proxy cannot write these APIs' events, so their streams are pinned as they came."""
+    return plan.stream and not plan.request.api.mended

@@ -1,0 +1,131 @@
+"""Answers in one SQLite file, which a thread of its own reads and writes."""
+
+import asyncio
+import os
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from sampleguard.store.base import FORMAT, Key, StoreError
+
+T = TypeVar("T")
+
+_OURS = int.from_bytes(b"smgd")
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS answers (
+    digest TEXT PRIMARY KEY, model TEXT NOT NULL, stored REAL NOT NULL, answer BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS by_age ON answers (stored);
+PRAGMA application_id = {_OURS};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+_IDENTITY = """
+SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+FROM pragma_application_id, pragma_user_version
+"""
+_BYTES_IN_USE = """
+SELECT (page_count - freelist_count) * page_size
+FROM pragma_page_count, pragma_freelist_count, pragma_page_size
+"""
+_DROP_OLDEST = """
+DELETE FROM answers
+WHERE rowid = (SELECT rowid FROM answers WHERE digest != ? ORDER BY stored LIMIT 1)
+"""
+
+
+class Sqlite:
+    def __init__(self, path: Path, max_seconds: float, max_bytes: int) -> None:
+        self._path = path
+        self._max_seconds = max_seconds
+        self._max_bytes = max_bytes
+        self._thread = ThreadPoolExecutor(1)
+        self._connection: sqlite3.Connection | None = None
+
+    async def get(self, key: Key) -> bytes | None:
+        return await self._run(lambda db: self._find(db, key))
+
+    async def put(self, key: Key, answer: bytes, *, replace: bool = False) -> bytes | None:
+        def write(db: sqlite3.Connection) -> bytes | None:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                if not replace and (earlier := self._find(db, key)) is not None:
+                    return earlier
+                db.execute("DELETE FROM answers WHERE stored < ?", [self._expiry])
+                row = [key.digest, key.model, time.time(), answer]
+                db.execute("REPLACE INTO answers VALUES (?, ?, ?, ?)", row)
+                while db.execute(_BYTES_IN_USE).fetchone()[0] > self._max_bytes:
+                    if not db.execute(_DROP_OLDEST, [key.digest]).rowcount:
+                        raise self._error("this answer is larger than --store-max-mib")
+            return None
+
+        return await self._run(write)
+
+    async def count(self) -> Counter[str]:
+        if not self._path.exists():
+            return Counter()
+        query = "SELECT model, count(*) FROM answers WHERE stored >= ? GROUP BY model"
+        return await self._run(lambda db: Counter(dict(db.execute(query, [self._expiry]))))
+
+    async def clear(self, model: str | None = None) -> int:
+        def delete(db: sqlite3.Connection) -> int:
+            gone = db.execute("DELETE FROM answers WHERE model = coalesce(?, model)", [model])
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # The log has copies of them.
+            return gone.rowcount
+
+        return await self._run(delete) if self._path.exists() else 0
+
+    async def close(self) -> None:
+        if self._connection:
+            await asyncio.wrap_future(self._thread.submit(self._disconnect))
+        self._thread.shutdown(wait=False)
+
+    @property
+    def _expiry(self) -> float:
+        return time.time() - self._max_seconds
+
+    def _find(self, db: sqlite3.Connection, key: Key) -> bytes | None:
+        query = "SELECT CAST(answer AS BLOB) FROM answers WHERE digest = ? AND stored >= ?"
+        row = db.execute(query, [key.digest, self._expiry]).fetchone()
+        return row[0] if row else None
+
+    async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def attempt() -> T:
+            try:
+                return work(self._connection or self._connect())
+            except (sqlite3.Error, OSError) as error:
+                self._disconnect()  # The next request opens whichever file is there by then.
+                raise self._error(getattr(error, "strerror", None) or str(error)) from None
+
+        return await asyncio.wrap_future(self._thread.submit(attempt))
+
+    def _connect(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self._path.exists():  # SQLite gives its log files the same mode.
+            os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+        db = self._connection = sqlite3.connect(self._path, isolation_level=None)
+        owner, version, tables = db.execute(_IDENTITY).fetchone()
+        if tables and owner != _OURS:
+            raise sqlite3.DatabaseError("the file is another program's database")
+        if tables and version != FORMAT:
+            raise sqlite3.DatabaseError(f"it has format {version}, and this version reads {FORMAT}")
+        if not tables:
+            self._path.chmod(0o600)
+            db.executescript(_SCHEMA)
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
+        )
+        return db
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _error(self, cause: str) -> StoreError:
+        return StoreError(f"the answer store at {self._path} failed: {cause}")

@@ -1,0 +1,69 @@
+"""A caller's credentials, and whether the server still takes them."""
+
+import hashlib
+import re
+import time
+
+from multidict import CIMultiDict
+
+from sampleguard.apis import Api
+from sampleguard.apis.reading import server_error
+from sampleguard.backends import Backend
+from sampleguard.codec import encode
+from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
+from sampleguard.upstream.survey import Survey
+
+GOOD_FOR = 60
+_MOST_KEPT = 4096
+
+# A key may travel in any header, so all count but these, which say nothing of who is asking.
+_NO_CREDENTIAL = re.compile(
+    r"accept(-language|-charset)?|content-type|user-agent|referer|cache-control|pragma|priority"
+    r"|date|dnt|via|forwarded|x-forwarded-(for|host|port|proto|scheme|server)|x-real-ip|cf-ray"
+    r"|(x-)?(client-)?(request|correlation)-id|idempotency-key|traceparent|tracestate|baggage|b3"
+    r"|sentry-trace|x-amzn-trace-id|x-request-start|x-(b3|datadog|envoy|stainless|sampleguard)-.*"
+    r"|sec-.*"
+)
+
+
+def fingerprint(headers: CIMultiDict[str], query: str) -> str:
+    pairs = ((name.lower(), value) for name, value in headers.items())
+    kept = sorted(pair for pair in pairs if not _NO_CREDENTIAL.fullmatch(pair[0]))
+    return hashlib.sha256(ascii([kept, query]).encode()).hexdigest()
+
+
+class Credentials:
+    def __init__(self, client: Client, survey: Survey) -> None:
+        self._client = client
+        self._survey = survey
+        self._accepted: dict[str, float] = {}
+
+    def accepted(self, who: str, when: float) -> None:
+        self._accepted[who] = max(when, self._accepted.pop(who, when))
+        if len(self._accepted) > _MOST_KEPT:
+            del self._accepted[next(iter(self._accepted))]
+
+    def refused(self, who: str) -> None:
+        self._accepted.pop(who, None)
+
+    async def check(
+        self, headers: CIMultiDict[str], query: str, backend: Backend, api: Api
+    ) -> None:
+        """Raises the server's refusal, if it no longer takes them. Nothing is generated."""
+        who, now = fingerprint(headers, query), time.monotonic()
+        if who in self._accepted and now - self._accepted[who] < GOOD_FOR:
+            return
+        headers = CIMultiDict(headers)
+        headers["User-Agent"] = self._client.own_headers["User-Agent"]
+        headers["Content-Type"] = "application/json"
+        # Some servers list their models for anyone, and some read a body before they read a key.
+        for path, body in (("models", None), (api.path, None if backend.keys_gets else b"{}")):
+            try:
+                answer = await self._client.ask(f"{backend.prefix}/{path}{query}", headers, body)
+            except TimeoutError as error:
+                raise self._client.unreachable(error) from error
+            except TRANSPORT_ERRORS as error:
+                raise self._survey.lost(error) from error
+            if answer.status in (401, 402, 403, 407, 429, 502, 503, 504):
+                raise server_error(answer.status, encode(answer.body))
+        self.accepted(who, now)
