@@ -140,3 +140,21 @@ async def test_a_request_that_hangs_behind_an_operators_unload_is_ended(pair):
     upstream.models.clear()
     assert [answer.error["code"] for answer in await calls] == ["model_unloaded"] * 2
     assert await caller.findings() == {}
+
+
+async def test_an_exclusive_request_runs_alone_and_nobody_passes_it(server, proxy):
+    gates = {seed: asyncio.Event() for seed in (None, 1)}
+    upstream = await server("vllm", ["a", "b"], lambda body: gated(gates[body.get("seed")])(body))
+    caller = await proxy(upstream, 'match: "*"\nreproducible: exclusive')
+    before = asyncio.gather(caller.chat(model="a"), caller.chat(model="b"))
+    await until(lambda: upstream.busy == 2)
+    alone = asyncio.create_task(caller.chat(model="a", seed=1))
+    await waiting(caller, 1)
+    after = asyncio.create_task(caller.chat(model="b"))
+    await waiting(caller, 2)
+    gates[None].set()
+    await before
+    await until(lambda: len(upstream.bodies) == 3)
+    assert (upstream.bodies[2]["seed"], caller.proxy.guard.queue.waiting) == (1, 1)
+    gates[1].set()
+    assert [answer.status for answer in await asyncio.gather(alone, after)] == [200, 200]

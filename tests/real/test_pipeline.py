@@ -11,13 +11,14 @@ from sampleguard.errors import ApiError
 from sampleguard.policy import Library
 from sampleguard.sampling import Request, make_plan
 from sampleguard.sampling.fields import FIELD_OF
-from tests.support.callers import HI, Caller
+from tests.support.callers import HI, Caller, until
 from tests.support.programs import sampleguard
 
 pytestmark = pytest.mark.real
 
 MODEL = "SmolLM2-135M-Instruct"
 STORY = [{"role": "user", "content": "Tell me a story about a boat."}]
+PINNED = 'match: "*"\nreproducible: pinned'
 
 
 async def text(client, stream, **fields):
@@ -113,3 +114,37 @@ def test_the_demo_shows_the_faults_and_their_cure(smollm2):
     assert "randomness | broken: 1 distinct of 5 | works: 5 distinct of 5 |" in shown
     assert "seed | works: each of 2 seeds repeats | works: each of 2 seeds repeats |" in shown
     assert "greedy | broken: HTTP 500: OpenVINO GenAI refused it | works" in shown
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"), [("always greedy", "frozen"), ("a seed ignored", "seed_ignored")]
+)
+async def test_the_canary_confirms_a_real_fault_after_one_request(engine, proxy, fault, kind):
+    from tests.support import pipelines
+
+    async with pipelines.serve(engine, fault) as url:
+        caller = await proxy(url, backend="genai", no_canary=False)
+        await caller.chat(max_tokens=1)
+        assert await until(caller.findings, patience=300) == {kind: "confirmed"}
+
+
+async def test_real_nan_logits_are_confirmed_and_never_pinned(smollm2, proxy, tmp_path):
+    from tests.support import pipelines
+
+    async with pipelines.serve(pipelines.with_nan_logits(tmp_path)) as url:
+        caller = await proxy(url, PINNED, backend="genai", no_canary=False)
+        await caller.chat(max_tokens=12, temperature=0)
+        assert await until(caller.findings, patience=300) == {"degenerate": "confirmed"}
+        for _ in range(2):
+            words = await caller.chat(max_tokens=12, seed=1, top_k=0)
+        assert words.headers["X-Sampleguard-Replay"] == "miss"
+
+
+async def test_a_pinned_seed_repeats_on_a_pipeline_that_ignores_seeds(engine, proxy):
+    from tests.support import pipelines
+
+    async with pipelines.serve(engine, "a seed ignored") as url:
+        for policy, distinct in ((None, 3), (PINNED, 1)):
+            async with (await proxy(url, policy, backend="genai")).sdk() as sdk:
+                texts = {await text(sdk, at == 1, temperature=1.2, seed=7) for at in range(3)}
+            assert len(texts) == distinct

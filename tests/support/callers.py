@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import dataclass
 
+import anthropic
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -79,6 +80,9 @@ class Caller:
 
     def sdk(self):
         return openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
+
+    def anthropic(self):
+        return anthropic.AsyncAnthropic(base_url=self.url, api_key="none", max_retries=0)
 
     async def metric(self, name, **labels):
         """The sum of the series that have these labels."""

@@ -12,6 +12,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
@@ -61,14 +62,16 @@ class Running:
 
 
 @contextlib.contextmanager
-def started(command, port, **options):
-    """Runs a server until the block ends. Yields once its port is open."""
+def started(command, port, ready=None, **options):
+    """Runs a server until the block ends. Yields once its port is open, and `ready` answers."""
     with tempfile.NamedTemporaryFile() as output:
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
         try:
             deadline = time.monotonic() + 120
             while True:
                 with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    if ready:
+                        urlopen(f"http://127.0.0.1:{port}{ready}").close()
                     break
                 alive = process.poll() is None and time.monotonic() < deadline
                 assert alive, Path(output.name).read_text()

@@ -57,4 +57,4 @@ def is_salad(text: str, tokens: int) -> bool:
     if not _SALAD.fullmatch(text) or tokens < len(text) * 0.9:
         return False
     marks = {character for character in text if not character.isalnum()} - set('+-*/=().,:"[]{}')
-    return len(marks) >= 2 and len(set(text)) >= min(len(text) * 0.5, 20)
+    return len(marks) >= 2 and len(set(text)) >= min(len(text) // 2, 8)
