@@ -30,6 +30,14 @@ def program(*names):
     return next(filter(None, map(shutil.which, names)), None) or missing(names[0])
 
 
+def output_of(name, *arguments, **options):
+    """All that a program prints. It must succeed."""
+    line = [program(name), *map(str, arguments)]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=600, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

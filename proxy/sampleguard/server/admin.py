@@ -9,8 +9,11 @@ from sampleguard.codec import encode
 from sampleguard.errors import ApiError
 from sampleguard.generation.guard import Guard
 from sampleguard.server.metrics import Metrics
+from sampleguard.server.page import SECURITY_POLICY, page
 from sampleguard.server.relay import Relay
 from sampleguard.server.status import status
+
+_UNCACHED = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def is_ours(path: str) -> bool:
@@ -31,6 +34,10 @@ class Admin:
                 self._metrics.expect()
                 headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
                 return web.Response(body=generate_latest(self._metrics.registry), headers=headers)
+            case "/sampleguard":
+                headers = _UNCACHED | {"Content-Security-Policy": SECURITY_POLICY}
+                text = page(status(self._guard, self._metrics))
+                return web.Response(text=text, content_type="text/html", headers=headers)
             case "/sampleguard/status":
                 return _json(status(self._guard, self._metrics))
             case "/sampleguard/healthz":
@@ -54,7 +61,6 @@ class Admin:
 
 
 def _json(document: object, status: int = 200) -> web.Response:
-    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     return web.Response(
-        status=status, body=encode(document), content_type="application/json", headers=headers
+        status=status, body=encode(document), content_type="application/json", headers=_UNCACHED
     )

@@ -34,7 +34,7 @@ class Metrics:
         )
         self.ignored = self._counter("ignored", "Callers' fields that had no effect.", "field")
         self.errors = self._counter(
-            "errors", "Requests that were refused or failed, mid-stream too.", "reason"
+            "errors", "Requests that were refused or failed, mid-stream too.", "reason", "code"
         )
         self.repeats = self._counter(
             "repeats", "Sampled prompts seen again, with no seed or another one.", "outcome"

@@ -67,7 +67,7 @@ class Receipt:
         if self.error:
             param = self.error.param if self.error.param in LOGGED_FIELDS else None
             line |= {"error": self.error.code, "param": param}
-            metrics.errors(model, self.error.code or "other").inc()
+            metrics.errors(model, self.error.code or "other", self.error.status).inc()
         if plan:
             line |= {"policy": _policy(plan), "changes": ", ".join(map(str, plan.changes))}
             for change in plan.changes:

@@ -26,6 +26,7 @@ def status(guard: Guard, metrics: Metrics) -> Json:
         "models": [
             {
                 "name": model,
+                "listed": model in survey.labels,
                 "policy": guard.library.policy_for(model).name if model in survey.labels else None,
                 "findings": _findings(guard, model),
                 **{counter: counts[model, counter] for counter in _COUNTERS},
@@ -40,6 +41,7 @@ def _findings(guard: Guard, model: str) -> list[Json]:
         {
             "kind": finding.kind,
             "level": finding.level,
+            "severity": finding.severity,
             "evidence": finding.evidence,
             "remedy": guard.findings.remedy(finding),
             "since": datetime.fromtimestamp(finding.since, UTC).isoformat(timespec="seconds"),

@@ -56,6 +56,11 @@ class Finding:
     since: float = field(default_factory=time.time)
     renewed: float = 0
 
+    @property
+    def severity(self) -> str:
+        grave = self.level == "confirmed" and self.kind != "greedy_drift"
+        return "critical" if grave else "warning"
+
 
 class Findings:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
@@ -75,8 +80,7 @@ class Findings:
         finding.renewed = self._clock()
         self._found.setdefault(model, {})[finding.kind] = finding
         if news:
-            grave = finding.level == "confirmed" and finding.kind != "greedy_drift"
-            (log.error if grave else log.warning)(
+            (log.error if finding.severity == "critical" else log.warning)(
                 "finding",
                 model=model,
                 kind=finding.kind,

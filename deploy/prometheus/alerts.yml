@@ -1,0 +1,80 @@
+groups:
+  - name: sampleguard-findings
+    # A confirmed finding rests on a probe or on plain evidence, so it need not wait.
+    rules:
+      - alert: SampleguardFrozen
+        expr: sampleguard_finding{kind="frozen", level="confirmed"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} gives one reply whatever the seed."
+          runbook: docs/monitoring.md#sampleguardfrozen
+      - alert: SampleguardSeedIgnored
+        expr: sampleguard_finding{kind="seed_ignored", level="confirmed"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} ignores seeds."
+          runbook: docs/monitoring.md#sampleguardseedignored
+      - alert: SampleguardDegenerate
+        expr: sampleguard_finding{kind="degenerate", level="confirmed"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} writes no text, or only symbols."
+          runbook: docs/monitoring.md#sampleguarddegenerate
+      - alert: SampleguardModelUnloaded
+        expr: sampleguard_finding{kind="model_unloaded", level="confirmed"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} was unloaded."
+          runbook: docs/monitoring.md#sampleguardmodelunloaded
+      - alert: SampleguardStalled
+        expr: sampleguard_finding{kind="stalled", level="confirmed"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} answers nothing."
+          runbook: docs/monitoring.md#sampleguardstalled
+      - alert: SampleguardGreedyDrift
+        expr: sampleguard_finding{kind="greedy_drift", level="confirmed"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} varies its greedy replies."
+          runbook: docs/monitoring.md#sampleguardgreedydrift
+      - alert: SampleguardSuspicion
+        expr: sampleguard_finding{level="suspected"} == 1
+        for: 15m  # The canary may wait 10 minutes for its budget before it settles one.
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} is suspected: {{ $labels.kind }}."
+          runbook: docs/monitoring.md#sampleguardsuspicion
+
+  - name: sampleguard-service
+    rules:
+      - alert: SampleguardServerDown
+        expr: sampleguard_upstream_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its server."
+          runbook: docs/monitoring.md#sampleguardserverdown
+      - alert: SampleguardDown
+        expr: up{job=~"(.*/)?sampleguard"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+          runbook: docs/monitoring.md#sampleguarddown
+      - alert: SampleguardPolicyReloadFailed
+        expr: sampleguard_policy_reload_success == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a faulty policy file, and keeps its old policies."
+          runbook: docs/monitoring.md#sampleguardpolicyreloadfailed
+      - alert: SampleguardErrorRate
+        expr: |
+          (sum by (instance, model) (increase(sampleguard_errors_total{code=~"5.."}[10m])) >= 3)
+            / sum by (instance, model) (increase(sampleguard_requests_total[10m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of requests for {{ $labels.model }} on {{ $labels.instance }} fail."
+          runbook: docs/monitoring.md#sampleguarderrorrate

@@ -1,0 +1,96 @@
+"""The status, as one page that asks for nothing but itself."""
+
+import base64
+import hashlib
+import html
+from pathlib import Path
+
+from sampleguard.codec import Json
+
+_FRAME = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+_SCRIPT = _FRAME.partition("<script>")[2].partition("</script>")[0]
+_DIGEST = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+SECURITY_POLICY = (
+    f"default-src 'none'; script-src 'sha256-{_DIGEST}'; style-src 'unsafe-inline'; "
+    "connect-src 'self'; img-src data:"
+)
+
+_TABLES = (
+    ("requests", "Requests", "{api}, status {code}"),
+    ("changes", "Changed", "{field} ({reason})"),
+    ("repeats", "Repeated prompts", "{outcome} reply"),
+    ("ignored", "Sent, with no effect", "{field}"),
+    ("reply_faults", "Reply faults", "{kind}"),
+    ("errors", "Refused or failed", "{reason}"),
+)
+
+
+class _Markup(str):
+    """HTML of our own. Any other string is text, and is escaped."""
+
+
+def page(status: Json) -> str:
+    up = status["server"]["reachable"]
+    models = [_model(model, up) for model in status["models"]]
+    if not models:
+        models = [_tag("section.faint", "The server has named no model yet.")]
+    return _FRAME.replace("<!-- status -->", "".join([_server(status), *models]))
+
+
+def _server(status: Json) -> _Markup:
+    server, queue = status["server"], status["queue"]
+    name = " ".join(filter(None, (server["backend"] or "a server", server["version"])))
+    about = f"Before {name} at {server['url']}. "
+    about += f"{queue['running']} running, {queue['waiting']} waiting."
+    health = ("good", "server is up") if server["reachable"] else ("critical", "server is down")
+    notices = []
+    if status["mode"] == "observe":
+        notices += [_notice("warning", "Observing", "The changes below were only worked out.")]
+    if error := status["policies"]["error"]:
+        notices += [_notice("critical", "Policies not reloaded", error, "The last good ones stay.")]
+    heading = _tag("header", _tag("h1", "sampleguard"), _badge(*health))
+    return _tag("div", heading, _tag("p.faint", about), *notices)
+
+
+def _model(model: Json, up: bool) -> _Markup:
+    findings = model["findings"]
+    badges = [_badge(finding["severity"], finding["kind"]) for finding in findings]
+    if not findings and model["listed"] and up:
+        badges = [_badge("good", "no findings") if model["requests"] else _badge("faint", "unused")]
+    policy = f"policy {model['policy']}" if model["policy"] else "no policy"
+    about = policy if model["listed"] else "requests for names that the server does not list"
+    notices = (
+        _notice(
+            finding["severity"],
+            f"{finding['kind']}, {finding['level']} since {finding['since']}",
+            finding["evidence"],
+            f"Remedy: {finding['remedy']}",
+        )
+        for finding in findings
+    )
+    tables = (_table(title, model[key], label) for key, title, label in _TABLES if model[key])
+    heading = _tag("header", _tag("h2", model["name"]), *badges, _tag("span.faint", about))
+    return _tag("section", heading, *notices, _tag("div.counts", *tables))
+
+
+def _table(title: str, counts: list[Json], label: str) -> _Markup:
+    rows = (
+        _tag("tr", _tag("td", label.format_map(each)), _tag("td", f"{each['count']:,}"))
+        for each in sorted(counts, key=lambda each: -each["count"])
+    )
+    return _tag("div", _tag("h3", title), _tag("table", *rows))
+
+
+def _notice(tone: str, title: str, *lines: str) -> _Markup:
+    return _tag(f"div.notice.{tone}", _tag("strong", title), *(_tag("p", line) for line in lines))
+
+
+def _badge(tone: str, text: str) -> _Markup:
+    return _tag(f"span.badge.{tone}", text)
+
+
+def _tag(selector: str, *children: str) -> _Markup:
+    name, *classes = selector.split(".")
+    styled = f' class="{" ".join(classes)}"' if classes else ""
+    inner = "".join(c if isinstance(c, _Markup) else html.escape(c) for c in children)
+    return _Markup(f"<{name}{styled}>{inner}</{name}>")
