@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -22,6 +23,12 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _UNTAGGED = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _DECIMAL_COMMA = "write decimals with a point (0.7), not a comma"
+_HINTS = (
+    (r"^ *\t", "indent with spaces, not tabs"),
+    ("\xa0", "a no-break space stands where a plain one should"),
+    ("^```", "take out the code fence"),
+    (r"[ ,\[]\*", 'a name that starts with * needs quotes: "*"'),
+)
 
 Location: TypeAlias = tuple[str | int, ...]
 
@@ -55,9 +62,10 @@ def read(path: Path) -> Document:
     try:
         return Document(path, PolicyFile.model_validate(data), tree.lines)
     except ValidationError as error:
-        # A value that fits no member of a union fails once for each; one line is enough.
-        causes = {_line_of(fault["loc"], tree.lines): _describe(fault) for fault in error.errors()}
-        lines = (f"{path}:{line}: {cause}" for line, cause in sorted(causes.items()))
+        causes = defaultdict(list)
+        for fault in error.errors():
+            causes[_line_of(fault["loc"], tree.lines)].append(_describe(fault))
+        lines = (f"{path}:{at}: {'; '.join(dict.fromkeys(causes[at]))}" for at in sorted(causes))
         raise PolicyError("\n".join(lines)) from None
 
 
@@ -108,9 +116,11 @@ class _Tree:
                     raise self._fault(event.start_mark, "this is nested deeper than any policy")
             root = yaml.compose(text, _LOADER)
         except yaml.MarkedYAMLError as error:
-            hint = ' (a name that starts with * needs quotes: "*")' * ("alias" in str(error))
-            cause = f"{error.context or ''} {error.problem}".strip()
-            raise self._fault(error.problem_mark, f"not valid YAML: {cause}{hint}") from None
+            cause = f"not valid YAML: {error.context or ''} {error.problem}".replace("  ", " ")
+            places = {mark.line for mark in (error.context_mark, error.problem_mark) if mark}
+            near = "\n".join(line for at, line in enumerate(text.split("\n")) if at in places)
+            hints = (f" ({hint})" for sign, hint in _HINTS if re.search(sign, near, re.MULTILINE))
+            raise self._fault(error.problem_mark, cause + next(hints, "")) from None
         except yaml.YAMLError as error:
             raise self._fault(None, f"not valid YAML: {str(error).splitlines()[0]}") from None
         return (root and self._value(root, ())) or {}
@@ -146,7 +156,8 @@ def _line_of(location: Location, lines: dict[Location, int]) -> int:
 
 
 def _describe(fault: ErrorDetails) -> str:
-    keys = [part for part in fault["loc"] if isinstance(part, str) and "[" not in part]
+    # Positions, and the members of a union, are in a location too.
+    keys = [p for p in fault["loc"] if isinstance(p, str) and "[" not in p and p != "bool"]
     where, value = ".".join(keys) or "the file", fault["input"]
     if fault["type"] == "extra_forbidden":
         return _unknown_key(keys)

@@ -1,0 +1,85 @@
+import json
+import os
+
+import pytest
+import yaml
+from aiohttp import web
+
+from sampleguard.policy.chat_template import reasoning_of
+from tests.support.programs import command, sampleguard
+
+TURN = "{% if add_generation_prompt %}<|im_start|>assistant\n"
+SWITCHED = TURN + (
+    "{% if enable_thinking is defined and enable_thinking is false %}<think>\n\n</think>"
+    "{% else %}<think>\n{% endif %}{% endif %}"
+)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := tmp_path / "acme-tune[v2]").mkdir()
+    config = {"do_sample": True, "temperature": 0.4, "top_k": 30, "max_new_tokens": 20}
+    (folder / "generation_config.json").write_text(json.dumps(config))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": SWITCHED}))
+    return folder
+
+
+@pytest.mark.parametrize("source", ["", "generation_config.json"])
+def test_a_fine_tune_goes_from_import_to_check_to_explain(folder, tmp_path, source):
+    imported = sampleguard("policy", "import", folder / source)
+    assert imported.stderr == ""
+    (tmp_path / "acme.yaml").write_text(imported.stdout)
+    assert sampleguard("policy", "check", tmp_path).stdout == "No faults in 1 file.\n"
+    shown = json.loads(sampleguard("explain", folder.name, "--policies", tmp_path, "--json").stdout)
+    assert (shown["policy"], shown["thinking"]) == ("acme", True)
+    assert (shown["request"]["temperature"], "max_tokens" in shown["request"]) == (0.4, False)
+    listed = sampleguard("policy", "list", "--policies", tmp_path).stdout.splitlines()
+    assert listed[1].split()[:3] == ["acme", "yours", "by_default"]
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (TURN + "{% endif %}", {"when": "never"}),
+        (SWITCHED, {"when": "by_default", "prefilled": True, "switch": "enable_thinking"}),
+        (SWITCHED.replace("{% else %}<think>\n", ""), {"when": "by_default", "prefilled": False}),
+        (TURN + "<think>\n{% endif %}", {"when": "always", "prefilled": True}),
+        (
+            TURN + "{% if thinking %}<think>{% endif %}{% endif %}",
+            {"when": "on_request", "switch": "thinking"},
+        ),
+        (TURN + "{# no <think> here #}{% endif %}", {"when": "never"}),
+    ],
+)
+def test_the_thinking_mode_is_read_from_the_chat_template(template, expected):
+    assert expected.items() <= reasoning_of(template).items()
+
+
+async def test_a_hub_id_is_fetched_and_a_model_that_cannot_sample_is_warned_of(server):
+    async def config(_):
+        return web.json_response({"temperature": 0.6, "top_p": 7})
+
+    hub = await server()
+    hub.routes["/acme/tune/resolve/main/generation_config.json"] = config
+    result = await command(
+        "policy", "import", "acme/tune", env=os.environ | {"HF_ENDPOINT": hub.url}
+    )
+    policy = yaml.safe_load(result.stdout)
+    assert (policy["match"], policy["defaults"]) == ("tune", {"temperature": 0.6})
+    assert "OpenArc can never sample" in result.stderr
+    assert "top_p in generation_config.json is left out" in result.stderr
+
+
+def test_a_source_that_cannot_be_read_is_one_line(folder, tmp_path):
+    (folder / "generation_config.json").write_text("{")
+    for source, cause in ((folder, "not valid JSON"), (tmp_path, "neither"), ("no", "no such")):
+        result = sampleguard("policy", "import", source)
+        assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+        assert cause in result.stderr
+
+
+def test_check_gives_every_fault_and_exits_with_1(tmp_path):
+    (tmp_path / "a.yaml").write_text("mach: a\ndefaults: {top_p: 2}")
+    result = sampleguard("policy", "check", tmp_path / "a.yaml", tmp_path / "absent.yaml")
+    places = [line.removeprefix(f"{tmp_path}/").split()[0] for line in result.stderr.splitlines()]
+    assert (result.returncode, places) == (1, ["a.yaml:1:", "a.yaml:2:", "absent.yaml:"])

@@ -1,0 +1,140 @@
+"""Policy files as people save them, get them wrong, and lay them over each other."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+import yaml
+
+from sampleguard.policy import Library, PolicyError
+from sampleguard.policy.library import BUNDLED
+from sampleguard.policy.reading import MAX_BYTES
+from tests.support.data import ROOT
+from tests.support.programs import sampleguard
+
+CLEAN = "# Für Rechnungen\nmatch: [mine]\ndefaults:\n  temperature: 0.05\n"
+
+
+@pytest.fixture
+def library(tmp_path):
+    def load(**files):
+        for name, text in files.items():
+            (tmp_path / f"{name}.yaml").write_text(text)
+        return Library.load(tmp_path)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.yml", CLEAN.encode()),
+        ("A.YAML", CLEAN.encode("utf-8-sig")),
+        ("a.yaml", CLEAN.encode("utf-16")),
+        ("a.yaml", CLEAN.encode("utf-16-be")),
+        ("a.yaml", CLEAN.replace("\n", "\r\n").encode()),
+        ("a.yaml", CLEAN.replace("[mine]", "mine").encode()),
+        ("a.yaml", CLEAN.replace("0.05", "5e-2").encode()),
+        ("a.yaml", CLEAN.replace("0.05", '".05"').encode()),
+        ("a.yaml", f"---\n{CLEAN}...\n".encode()),
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    assert Library.load(tmp_path).policy_for("Mine").plain.defaults.given == {"temperature": 0.05}
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("defaults:\n  temprature: 1", 3, "did you mean 'temperature'?"),
+        ("temperature: 1", 2, "it belongs under 'defaults'"),
+        ("force:\n  top_k: 1\n  top_k: 2", 4, "given twice; it is also on line 3"),
+        ("defaults:\n  top_p: 1.5", 3, "less than or equal to 1"),
+        ("defaults:\n  top_p: 0,9", 3, "not a comma"),
+        ("defaults: {top_p: 0,9}", 2, "not a comma"),
+        ("defaults: {temperature: .nan}", 2, "temperature"),
+        ("clamp:\n  max_tokens: [9, 1]", 3, "lower bound must come first"),
+        ("extends: qwen35", 2, "did you mean 'qwen3.5'?"),
+        ("extends: mine", 2, "circle: mine -> mine"),
+        ("extends: gpt-oss\nreasoning:\n  budget: 100", 4, "stop thinking"),
+        ("reproducible: yes", 2, "'exclusive' or 'pinned'"),
+        ("family: *", 2, 'needs quotes: "*"'),
+        ("defaults:\n\ttop_k: 1", 3, "not tabs"),
+        ("defaults:\xa0{}\nforce: {}", 3, "no-break space"),
+        ("reasoning: {prefilled: maybe}", 2, "valid boolean"),
+        ("source: !!python/object/apply:os.getpid []", 2, "tags"),
+        ("source: " + "[" * 9 + "]" * 9, 2, "nested deeper"),
+        ("source: " + "[" * 30_000, 2, "nest"),
+        ("source: &a [*a]", 2, "expands"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_fault_is_given_with_its_file_line_and_cause(library, text, line, cause):
+    with pytest.raises(PolicyError, match=f"mine.yaml:{line}: .*{re.escape(cause)}"):
+        library(mine=f"match: a\n{text}\n")
+
+
+def test_the_size_limit_holds_at_its_edge(library):
+    assert library(mine="match: a\n".ljust(MAX_BYTES, "#")).policy_for("a").name == "mine"
+    with pytest.raises(PolicyError, match="64 KiB at most"):
+        library(mine="match: a\n".ljust(MAX_BYTES + 1, "#"))
+
+
+def test_two_files_may_not_claim_one_name(library):
+    with pytest.raises(PolicyError, match=r"'A' is also matched by .*one\.yaml"):
+        library(one="match: a", two="match: A")
+
+
+def test_a_star_adds_to_the_publishers_values_and_a_closer_match_replaces_it(library):
+    loaded = library(
+        everything='match: "*"\ndefaults: {top_k: 5}',
+        big='match: "gemma4-*"\ndefaults: {top_p: null}',
+        alias="match: parser\nextends: gemma4",
+    )
+    assert {
+        model: loaded.policy_for(model).plain.defaults.given
+        for model in ("gemma-3-4b", "gemma4-31b", "parser")
+    } == {
+        "gemma-3-4b": {"temperature": 1, "top_p": 0.95, "top_k": 5, "min_p": 0},
+        "gemma4-31b": {"temperature": 1, "top_k": 64},
+        "parser": {"temperature": 1, "top_p": 0.95, "top_k": 64},
+    }
+
+
+def test_an_operators_default_holds_while_the_model_thinks_too(library):
+    policy = library(mine="match: a\nextends: qwen3.5\ndefaults: {temperature: 0.3}").policy_for(
+        "a"
+    )
+    assert (policy.thinking.defaults.temperature, policy.thinking.defaults.top_p) == (0.3, 0.95)
+
+
+def test_every_bundled_file_is_sound_and_names_its_source():
+    assert sampleguard("policy", "check", BUNDLED).stdout.startswith("No faults")
+    schema, bundled = json.loads((ROOT / "docs/policy.schema.json").read_text()), Library()
+    for document in bundled.bundled.values():
+        jsonschema.validate(yaml.safe_load(document.path.read_text()), schema)
+        assert bundled.policy_of(document).settings.source, document.name
+
+
+@pytest.mark.parametrize(
+    ("page", "arguments"),
+    [("policy.schema.json", ["schema"]), ("bundled-policies.md", ["list", "--markdown"])],
+)
+def test_the_generated_docs_are_current(page, arguments):
+    assert sampleguard("policy", *arguments).stdout == (ROOT / "docs" / page).read_text()
+
+
+async def test_a_publishers_warning_against_greedy_is_logged_once_and_not_enforced(pair, log):
+    upstream, caller = await pair("llama.cpp", "QwQ-32B")
+    for _ in range(2):
+        await caller.chat(temperature=0)
+    assert upstream.bodies[1]["temperature"] == 0
+    assert sum("loops under greedy" in line["event"] for line in log) == 1
+
+
+async def test_a_publishers_wish_for_greedy_is_spelled_safely(pair):
+    upstream, caller = await pair("openarc", "granite-4.0-h-micro")
+    await caller.chat()
+    assert upstream.bodies == [caller.body(temperature=1, top_k=1)]
