@@ -11,7 +11,7 @@ import yaml
 from tests.support import models
 from tests.support.callers import Caller, until
 from tests.support.data import ROOT
-from tests.support.programs import free_port, output_of, program, started
+from tests.support.programs import free_port, nginx_server, output_of, program, started
 from tests.support.servers import DONE, chunk, document, says, stream
 
 pytestmark = pytest.mark.real
@@ -30,14 +30,7 @@ def nginx(stack, session, tmp_path):
         site = (ROOT / "deploy/nginx.conf").read_text().replace(":8080", f":{port}")
         for number, proxy in enumerate(proxies, 1):
             site = site.replace(f"192.0.2.{number}:8400", address(proxy))
-        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-        scratch = "".join(f"{kind}_temp_path {kind}; " for kind in kinds)
-        (tmp_path / "nginx.conf").write_text(
-            f"daemon off; master_process off; pid pid; events {{}}\n"
-            f"http {{ access_log off; {scratch}\n{site} }}"
-        )
-        command = [program("nginx", "/usr/sbin/nginx"), "-p", tmp_path, "-e", "stderr"]
-        running = stack.enter_context(started([*command, "-c", "nginx.conf"], port))
+        running = stack.enter_context(nginx_server(tmp_path, site, port))
         return Caller(session, running.url)
 
     return start

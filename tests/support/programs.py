@@ -98,6 +98,18 @@ def valkey_server(folder, *flags, port=None):
     return started([valkey, "--bind", "127.0.0.1", "--port", port, *flags], port, cwd=folder)
 
 
+def nginx_server(folder, site, port):
+    """`site` goes in the http block, and listens on `port`."""
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    scratch = "".join(f"{kind}_temp_path {kind}; " for kind in kinds)
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid pid; events {{}}\n"
+        f"http {{ access_log off; {scratch}\n{site} }}"
+    )
+    nginx = program("nginx", "/usr/sbin/nginx")
+    return started([nginx, "-p", folder, "-e", "stderr", "-c", "nginx.conf"], port)
+
+
 def serving(upstream, *flags, command=SAMPLEGUARD, **options):
     """`sampleguard serve`, as an operator runs it."""
     port = free_port()

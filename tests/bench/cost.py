@@ -1,0 +1,99 @@
+"""What a proxy costs, beside its peers.
+
+python -m tests.bench.cost [--vllm-router PROGRAM] [--litellm PROGRAM]
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+import uvloop
+
+from tests.bench import loads
+from tests.bench.tables import row, table
+from tests.bench.upstream import MODEL
+from tests.support.programs import free_port, nginx_server, serving, started
+
+YARDSTICK = "aiohttp, doing nothing"
+COLUMNS = ("µs a request", "µs a token", "µs a token of reasoning", "ms a 4 MB image")
+
+
+def proxies(options, server, openarc, folder):
+    """Each one's name, the context that runs it, and how much less of the load it gets."""
+    port = free_port()
+    command = [sys.executable, "-m", "tests.bench.do_nothing", port, server.url]
+    yield YARDSTICK, started(command, port), 1
+    yield "sampleguard", serving(server.url), 1
+    yield "sampleguard, before OpenArc", serving(openarc.url, "--concurrency", "0"), 1
+
+    port = free_port()
+    site = f"""upstream u {{ server 127.0.0.1:{server.port}; keepalive 32; }}
+        server {{ listen 127.0.0.1:{port}; client_max_body_size 64m; client_body_buffer_size 8m;
+        location / {{ proxy_pass http://u; proxy_http_version 1.1; proxy_buffering off;
+        proxy_set_header Connection ""; }} }}"""
+    yield "nginx", nginx_server(folder, site, port), 1
+
+    if options.vllm_router:
+        port = free_port()
+        flags = ["--host", "127.0.0.1", "--port", port, "--worker-urls", server.url]
+        flags += ["--policy", "round_robin", "--log-level", "warning"]
+        flags += ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
+        yield "vllm-router", started([options.vllm_router, *flags], port), 1
+    if options.litellm:
+        route = {"model": f"openai/{MODEL}", "api_base": f"{server.url}/v1", "api_key": "none"}
+        config = {"model_list": [{"model_name": MODEL, "litellm_params": route}]}
+        (folder / "litellm.yaml").write_text(json.dumps(config))
+        port, its_own = free_port(), {"LITELLM_MASTER_KEY": loads.KEY}
+        its_own |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        flags = ["--host", "127.0.0.1", "--port", port, "--config", folder / "litellm.yaml"]
+        yield "LiteLLM", started([options.litellm, *flags], port, env=os.environ | its_own), 10
+
+
+async def one_round(proxy, server, less):
+    requests, tokens, images = 3000 // less, 1000 // less, 40 // less
+    asked = [loads.chat(f"{number} {loads.PROSE * 12}") for number in range(requests)]
+    costs = [await loads.cpu_of(proxy, asked, 8) / requests * 1e6]
+    for thinks in (False, True):
+        streams = [loads.stream(tokens, 0.004, thinks=thinks)] * 6
+        costs += [await loads.cpu_of(proxy, streams, 6) / (6 * tokens) * 1e6]
+    costs += [await loads.cpu_of(proxy, [loads.image()] * images) / images * 1e3]
+    waits = [median(await loads.send(each.url, asked[:200])) for each in (proxy, server)]
+    return [*costs, (waits[0] - waits[1]) * 1e3]
+
+
+async def main(options):
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        server, openarc = (stack.enter_context(loads.upstream(o)) for o in ("OVMS", "OpenArc"))
+        running = {
+            name: (stack.enter_context(context), less)
+            for name, context, less in proxies(options, server, openarc, folder)
+        }
+        rounds, idle = defaultdict(list), {}
+        for name, (proxy, _) in running.items():
+            await loads.send(proxy.url, [loads.chat(), loads.stream(10)] * 20)
+            idle[name] = loads.megabytes(proxy)
+        for _ in range(options.rounds):
+            for name, (proxy, less) in running.items():
+                rounds[name].append(await one_round(proxy, server, less))
+
+    table("Proxy", *COLUMNS, "ms of added latency", "MB at rest")
+    results = {name: list(map(median, zip(*each, strict=True))) for name, each in rounds.items()}
+    for name, (*costs, latency) in results.items():
+        pairs = zip(costs, results[YARDSTICK], strict=False)
+        cells = (f"{cost:,.{int(cost < 30)}f} ({cost / base:.2f})" for cost, base in pairs)
+        row(name, *cells, f"{latency:.2f}", f"{idle[name]:.0f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--vllm-router")
+    parser.add_argument("--litellm")
+    parser.add_argument("--rounds", type=int, default=5)
+    uvloop.run(main(parser.parse_args()))
