@@ -65,6 +65,8 @@ class Chat(ChoicesApi):
     chunk_object = "chat.completion.chunk"
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
+        if not whole and (token := _one_token(document, raw)):
+            return token
         deltas, as_it_came = [], True
         for choice in as_objects(document.get("choices")):
             message = _message(choice)
@@ -73,8 +75,8 @@ class Chat(ChoicesApi):
             if not reasoning and (reasoning := as_text(message.get("reasoning"))):
                 as_it_came = False
             calls: tuple[Call, ...] = ()
-            if listed := message.get("tool_calls"):
-                calls = tuple(map(_read_call, as_objects(listed), range(len(as_objects(listed)))))
+            if listed := as_objects(message.get("tool_calls")):
+                calls = tuple(map(_read_call, listed, range(len(listed))))
                 as_it_came = as_it_came and (whole or not content)
             index, finish = as_count(choice.get("index")), as_text(choice.get("finish_reason"))
             deltas.append(Delta(index, content, reasoning, calls, finish or None, choice))
@@ -115,6 +117,23 @@ class Completions(ChoicesApi):
 
     def text_of(self, delta: Delta, *, whole: bool, first: bool) -> Json:
         return {"text": delta.content}
+
+
+def _one_token(document: Json, raw: bytes) -> Event | None:
+    """A short cut for nearly every event of a stream: some text, and nothing else."""
+    try:
+        (choice,) = document["choices"]
+        ((field, text),) = choice["delta"].items()
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return None
+    more = choice.get("index") or choice.get("finish_reason") or document.get("usage")
+    if more or type(text) is not str:
+        return None
+    if field == "content":
+        return Event((Delta(0, text, "", (), None, choice),), None, document, raw)
+    if field == "reasoning_content":
+        return Event((Delta(0, "", text, (), None, choice),), None, document, raw)
+    return None
 
 
 def _message(choice: Json) -> Json:

@@ -1,6 +1,6 @@
 """A server's reply, from bytes to events or to the error that it stands for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sampleguard.apis import sse
@@ -26,26 +26,24 @@ class Reader:
         self._finished: dict[int, bool] = {}
         self._garbled = False
 
-    def feed(self, chunk: bytes) -> Iterator[Event]:
+    def feed(self, chunk: bytes) -> Iterable[Event]:
         self._size += len(chunk)
         if self._size > MAX_REPLY_BYTES:
             raise _broken(f"The reply is over {MAX_REPLY_BYTES >> 20} MiB.", "reply_too_large")
         if self._framer is None:
             self._body.append(chunk)
-            return
-        for frame in self._framer.feed(chunk):
-            if event := self._read_frame(frame):
-                yield event
-        if len(self._framer.pending) > MAX_EVENT_BYTES:
-            raise _broken(f"One event is over {MAX_EVENT_BYTES >> 20} MiB.", "reply_too_large")
+            return ()
+        if not self._framer.pending and sse.is_plain(chunk):
+            return self._read_data(chunk[6:], chunk)
+        return self._read_frames(self._framer, chunk)
 
     def close(self) -> Iterator[Event]:
         if self._framer is None:
             yield self._read_whole(b"".join(self._body))
             return
         rest = bytes(self._framer.pending).strip()
-        if rest and (event := self._read_frame(rest + b"\n\n")):
-            yield event
+        if rest:
+            yield from self._read_frame(rest + b"\n\n")
         if not self._size:
             raise _broken("The server closed the stream without sending anything.", "empty_reply")
         if not (self.done or (self._finished and all(self._finished.values()))):
@@ -56,27 +54,36 @@ class Reader:
                 "invalid_reply",
             )
 
-    def _read_frame(self, frame: bytes) -> Event | None:
+    def _read_frames(self, framer: sse.Framer, chunk: bytes) -> Iterator[Event]:
+        for frame in framer.feed(chunk):
+            yield from self._read_frame(frame)
+        if len(framer.pending) > MAX_EVENT_BYTES:
+            raise _broken(f"One event is over {MAX_EVENT_BYTES >> 20} MiB.", "reply_too_large")
+
+    def _read_frame(self, frame: bytes) -> Iterable[Event]:
         data = sse.data_of(frame)
         if data == b"[DONE]":
             self.done = True
-            return None if self._api.mended else Event(raw=frame)
+            return () if self._api.mended else (Event(raw=frame),)
         if data is None:
-            return None if self.done else Event(raw=frame)
+            return () if self.done else (Event(raw=frame),)
+        return self._read_data(data, frame)
+
+    def _read_data(self, data: bytes, frame: bytes) -> Iterable[Event]:
         try:
             document = decode(data)
         except ValueError:
             document = None
-        if not isinstance(document, dict):
+        if type(document) is not dict:
             self._garbled = True
-            return None
+            return ()
         if document.get("error"):
             raise server_error(502, data)
         event = self._api.read(document, frame, whole=False)
         for delta in event.deltas:
-            if not self._finished.get(delta.index):
+            if delta.finish or delta.index not in self._finished:
                 self._finished[delta.index] = delta.finish is not None
-        return event
+        return (event,)
 
     def _read_whole(self, body: bytes) -> Event:
         if not body:

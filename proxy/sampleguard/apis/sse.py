@@ -6,6 +6,7 @@ from sampleguard.codec import Json, encode
 
 DONE = b"data: [DONE]\n\n"
 
+_CR = ord("\r")
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r(?!\n|\Z))")
 
 
@@ -17,9 +18,6 @@ class Framer:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         pending = self.pending
-        one_line = chunk.endswith(b"\n\n") and chunk.find(b"\n") == len(chunk) - 2
-        if one_line and not pending and b"\r" not in chunk:
-            return [chunk]
         unsearched = max(len(pending) - 3, 0)
         pending += chunk
         ends = [blank.end() for blank in _BLANK_LINE.finditer(pending, unsearched)]
@@ -28,6 +26,11 @@ class Framer:
         frames = [bytes(pending[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
         del pending[: ends[-1]]
         return frames
+
+
+def is_plain(chunk: bytes) -> bool:
+    """Whether this is one frame with one line of JSON, as nearly every read of a stream is."""
+    return chunk[:7] == b"data: {" and chunk[chunk.find(b"\n") :] == b"\n\n" and _CR not in chunk
 
 
 def data_of(frame: bytes) -> bytes | None:

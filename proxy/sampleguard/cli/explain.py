@@ -127,7 +127,7 @@ def _rows(plan: "Plan") -> Iterator[tuple[str, str, str, str]]:
             unsent = "-" if field in asked else noted.get(field, "-")
             yield _cell(field)[1:-1], asked.get(field, "-"), sent.get(field, unsent), rule
 
-    policy = plan.request.policy.thinking if plan.mode.thinks else plan.request.policy.plain
+    policy = plan.request.policy.rules(thinks=plan.mode.thinks)
     dead = plan.request.backend.apis[plan.route.name]
     for field, value in (policy.defaults.given | policy.force.given).items():
         if field not in {FIELD_OF.get(name) for name in fields}:

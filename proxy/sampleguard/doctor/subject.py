@@ -68,7 +68,7 @@ class Subject:
         if policy.settings.reproducible == "pinned":  # A stored answer would prove nothing.
             policy = replace(policy, settings=unpinned)
         plan = make_plan(replace(request, body=body | fields, policy=policy))
-        rules = policy.thinking if plan.mode.thinks else policy.plain
+        rules = policy.rules(thinks=plan.mode.thinks)
         self.overruled |= rules.force.given.keys()
         self.overruled |= {change.field for change in plan.changes if change.reason == "clamped"}
         if plan.sampling.greedy and fields.get("temperature") == 2 and fields.get("top_k") != 1:

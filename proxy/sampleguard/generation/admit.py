@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
@@ -25,7 +24,7 @@ class Queue:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._waiting: dict[_Ticket, None] = {}
-        self._running: Counter[str] = Counter()
+        self._running: dict[str, int] = {}
         self._taken_whole = False
 
     @property
@@ -34,7 +33,7 @@ class Queue:
 
     @property
     def running(self) -> int:
-        return self._running.total()
+        return sum(self._running.values())
 
     async def admit(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
         limit = self._settings.concurrency
@@ -75,7 +74,8 @@ class Queue:
     def _leave(self, ticket: _Ticket) -> None:
         self._waiting.pop(ticket, None)
         if ticket.admitted:
-            self._running -= Counter([ticket.model])
+            if others := self._running.pop(ticket.model) - 1:
+                self._running[ticket.model] = others
             self._taken_whole = False
         self._advance()
 
@@ -83,9 +83,10 @@ class Queue:
         for ticket in list(self._waiting):
             if self._taken_whole or (ticket.alone and self._running):
                 return  # Nobody passes one who waits to run alone, or its turn might never come.
-            if ticket.turn.done() or 0 < (ticket.limit or 0) <= self._running[ticket.model]:
+            running = self._running.get(ticket.model, 0)
+            if ticket.turn.done() or 0 < (ticket.limit or 0) <= running:
                 continue
             del self._waiting[ticket]
-            self._running[ticket.model] += 1
+            self._running[ticket.model] = running + 1
             self._taken_whole, ticket.admitted = ticket.alone, True
             ticket.turn.set_result(None)

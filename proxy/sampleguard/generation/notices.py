@@ -46,7 +46,7 @@ class Notices:
 
     def planned(self, plan: Plan) -> None:
         policy, backend = plan.request.policy, plan.request.backend
-        rules = policy.thinking if plan.mode.thinks else policy.plain
+        rules = policy.rules(thinks=plan.mode.thinks)
         model = self._survey.label(plan.request.model)
         if plan.sampling.greedy and rules.warn_on_greedy:
             self._once(

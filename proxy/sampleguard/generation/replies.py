@@ -32,7 +32,7 @@ class Replies:
     async def mend(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
         backend = plan.request.backend
         choices = Choices(partial(self._stages, plan, exchange))
-        wanted = (plan.body.get("n") or 1) * _prompts_in(plan)
+        wanted = (plan.body.get("n") or 1) * _prompts_in(plan) if plan.stops else 0
         deltas = 0
         async with aclosing(inner(plan, exchange)) as events:
             try:
@@ -46,7 +46,7 @@ class Replies:
                         event = replace(event, raw=None)
                     yield choices.feed(event)
                     # A server that echoes a stop string has stopped too, and will yet send usage.
-                    if choices.cut_short(wanted) and backend.stops != "echoing":
+                    if wanted and choices.cut_short(wanted) and backend.stops != "echoing":
                         yield Event(usage=event.usage or Usage(completion=deltas), wire=event.wire)
                         return
             except ApiError:

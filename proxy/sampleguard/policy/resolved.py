@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 from sampleguard.policy.schema import PolicyFile, Rules
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Policy:
     layers: tuple[str, ...]
     """The names of its files, from the bottom up."""
@@ -19,7 +19,10 @@ class Policy:
     def name(self) -> str | None:
         return self.layers[-1] if self.layers else None
 
-    @property
+    def rules(self, *, thinks: bool | None) -> Rules:
+        return self.thinking if thinks else self.plain
+
+    @cached_property
     def fault(self) -> tuple[str, str] | None:
         """A key whose value makes no sense with the others, and why."""
         reasoning = self.settings.reasoning

@@ -20,8 +20,11 @@ class Choices:
         if not event.deltas:
             return event
         self._wire = event.wire
+        if len(event.deltas) == 1:
+            delta = self._run(event.deltas[0], event.whole, event.whole)
+            return event if delta is event.deltas[0] else event.with_deltas((delta,))
         return event.with_deltas(
-            tuple([self._run(d, event.whole, event.whole) for d in event.deltas])
+            tuple(self._run(d, event.whole, event.whole) for d in event.deltas)
         )
 
     def flush(self) -> Event | None:

@@ -18,10 +18,14 @@ class Split:
         self._theirs: Scanner | None = None
         self._thinks = thinks
         self._whole = whole
+        self._over = False
+        """The answer is under way, and nothing is held back."""
         self._doubted: list[str] | None = []
         """Text sent as reasoning on someone's word alone; None once that has been borne out."""
 
     def feed(self, delta: Delta, *, last: bool) -> Delta:
+        if self._over and not delta.reasoning:
+            return delta
         theirs = ""
         if delta.reasoning and not self._theirs:
             self._theirs = Scanner(self._table)
@@ -33,22 +37,21 @@ class Split:
         ours, content = self._text.feed(delta.content, last=last)
         if content != delta.content or theirs + ours != delta.reasoning:
             delta = replace(delta, reasoning=theirs + ours, content=content)
-        return self._settle(delta)
+        self._over = bool(content) and self._text.state == "answer" and self._doubted is None
+        return delta if self._doubted is None else self._settle(delta, self._doubted)
 
-    def _settle(self, delta: Delta) -> Delta:
+    def _settle(self, delta: Delta, doubted: list[str]) -> Delta:
         """A reply that ends by itself, with no sign that it ever thought, was an answer."""
-        if self._doubted is None:
-            return delta
         in_doubt = not self._thinks if self._theirs else self._text.state == "assumed"
         if delta.content or delta.calls or (delta.reasoning and not in_doubt):
             self._doubted = None
             return delta
-        self._doubted.append(delta.reasoning)
+        doubted.append(delta.reasoning)
         if delta.finish != "stop" or not in_doubt:
             return delta
         # A stream cannot take back what it sent as reasoning, but it can still give the answer.
         reasoning = "" if self._whole else delta.reasoning
-        return replace(delta, content="".join(self._doubted), reasoning=reasoning)
+        return replace(delta, content="".join(doubted), reasoning=reasoning)
 
 
 class Learn:

@@ -1,7 +1,7 @@
 """The one machine that finds markers in streamed text: delimiters, stop strings, code fences."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
@@ -28,6 +28,12 @@ class State:
     def initials(self) -> re.Pattern[str]:
         return re.compile(f"[{re.escape(''.join(sorted({m[0] for m in self.markers})))}]")
 
+    @cached_property
+    def may_matter(self) -> Callable[[str], object]:
+        """Whether text might hold or touch a marker. Most tokens cannot, and need no walk."""
+        start = f"{self.initials.pattern}|" if self.markers else ""
+        return re.compile(rf"{start}\s\Z").search
+
 
 Table: TypeAlias = Mapping[str, State]
 
@@ -51,6 +57,10 @@ class Scanner:
 
     def feed(self, text: str, *, last: bool = False) -> tuple[str, str]:
         """Return the reasoning and the content that are now certain."""
+        state = self._table[self.state]
+        settled = not (self._partial or self._gap or self._after_marker or state.otherwise)
+        if settled and not state.may_matter(text):
+            return text * (state.channel == "reasoning"), text * (state.channel == "content")
         text, self._partial = self._partial + text, ""
         out = {"reasoning": "", "content": "", "nowhere": ""}
         at = 0

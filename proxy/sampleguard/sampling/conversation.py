@@ -2,6 +2,7 @@
 
 import binascii
 import json
+import string
 from itertools import groupby
 from typing import Any
 
@@ -11,6 +12,7 @@ from sampleguard.policy.schema import Template
 from sampleguard.sampling.draft import Draft
 
 _SYSTEM = ("system", "developer")
+_BASE64 = f"{string.ascii_letters}{string.digits}+/".encode()
 _IMAGE_MARKS = (
     b"\x89PNG",
     b"\xff\xd8\xff",
@@ -120,8 +122,13 @@ def _fit_call(where: str, call: Json, template: Template) -> Json:
 def _check_image(where: str, url: str) -> None:
     if not url.startswith("data:image/"):
         return
+    if not url.isascii():
+        raise _refuse(f"An image in {where} is not valid base64")
+    text = url.partition(",")[2].encode()
+    # Text that is plainly base64 need not be decoded past its first bytes.
+    plain = len(text) % 4 == 0 and len(text) > 64 and not text[:-4].translate(None, _BASE64)
     try:
-        data = binascii.a2b_base64(url.partition(",")[2])
+        data = binascii.a2b_base64(text[:32] + text[-4:] if plain else text)
     except ValueError:
         raise _refuse(f"An image in {where} is not valid base64") from None
     if not data.startswith(_IMAGE_MARKS) and data[4:8] != b"ftyp":

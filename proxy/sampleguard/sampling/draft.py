@@ -1,7 +1,8 @@
 """A request on its way to the server. Nothing changes in it without a record of why."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from sampleguard.apis import Api
 from sampleguard.backends import Backend
@@ -9,16 +10,14 @@ from sampleguard.codec import Json, encode
 from sampleguard.policy import Policy
 from sampleguard.policy.schema import Values
 
+_POLICY_FIELDS = frozenset(Values.model_fields)
 
-@dataclass(frozen=True, slots=True)
-class Change:
+
+class Change(Struct, frozen=True):
     field: str
     value: str
     """Fit for a header and a log: a number, a boolean or a word of ours, never a caller's text."""
     reason: str
-
-    def __str__(self) -> str:
-        return f"{self.field}={self.value} ({self.reason})"
 
 
 class Draft:
@@ -31,7 +30,7 @@ class Draft:
         """The fields that have no effect on the route that this request will take."""
         self.changes: dict[str, Change] = {}
         self.ignored: list[str] = []
-        self.handled = set(Values.model_fields)
+        self.handled = set(_POLICY_FIELDS)
         """Dead fields for which a rule has already decided whether the caller is told."""
 
     def put(self, field: str, value: Any, reason: str, shown: str | None = None) -> None:
@@ -49,6 +48,14 @@ class Draft:
         if field in self.body:
             del self.body[field]
             self.note(field, shown, reason)
+
+    def absorb(self, part: "Draft") -> None:
+        """Take over what was done to a draft of some of these fields."""
+        for field in part.changes.keys() - part.body.keys():
+            del self.body[field]
+        self.body |= part.body
+        self.changes |= part.changes
+        self.ignored += part.ignored
 
     def note(self, field: str, shown: str, reason: str) -> None:
         self.changes[field] = Change(field, shown, reason)

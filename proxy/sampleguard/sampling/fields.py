@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from sampleguard.codec import Json
 from sampleguard.errors import ApiError, refusal
@@ -11,7 +13,7 @@ from sampleguard.errors import ApiError, refusal
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 256
 
-_DECIMAL = re.compile(r"\s*[-+]?(\d{1,40}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,3})?\s*", re.ASCII)
+_DECIMAL = re.compile(r" ?[-+]?(\d{1,40}\.?\d{0,60}|\.\d{1,60})([eE][-+]?\d{1,3})? ?", re.ASCII)
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -86,7 +88,7 @@ SPELLINGS: Mapping[str, tuple[str, ...]] = {field: (field,) for field in _READER
 FIELD_OF = {spelling: field for field, spellings in SPELLINGS.items() for spelling in spellings}
 
 
-class Asked(NamedTuple):
+class Asked(Struct, frozen=True):
     spelling: str
     value: Any
 
@@ -100,7 +102,7 @@ def read(body: Json) -> dict[str, Asked]:
             if field not in asked or order(spelling) < order(asked[field].spelling):
                 asked[field] = found
     for name, kind, wanted in _SHAPES:
-        if not isinstance(body.get(name), kind | None):
+        if (value := body.get(name)) is not None and type(value) is not kind:
             raise wrong_type(name, wanted)
     return asked
 

@@ -11,7 +11,7 @@ from sampleguard.sampling.thinking import Mode
 from sampleguard.sampling.values import Sampling
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """A caller's request, and all that its plan depends on."""
 

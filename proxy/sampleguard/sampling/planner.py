@@ -31,7 +31,7 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
         backend.check(draft.body)
         conversation.fit_template(draft)
     mode = thinking.Mode(False) if api is COMPLETIONS else thinking.settle(draft, off=answer_now)
-    sampling = values.settle(draft, asked, policy.thinking if mode.thinks else policy.plain, fixed)
+    sampling = values.settle(draft, asked, fixed, thinks=mode.thinks)
 
     plan = Plan(request, api, draft.body, sampling, mode, prompts=prompts)
     _read_stream(plan, asked)
@@ -51,7 +51,7 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
 def as_asked(request: Request) -> Plan:
     """A plan that changes nothing, for watching or testing a server as it is."""
     asked = fields.read(request.body)
-    given = {field: value for field, (_, value) in asked.items()}
+    given = {field: each.value for field, each in asked.items()}
     dead = request.backend.apis.get(request.api.name, ())
     chosen = given.get("seed", -1) != -1
     numbers = {field: given[field] for field in values.NUMBERS if field in given}

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from sampleguard.backends.base import template_kwargs
 from sampleguard.codec import Json, as_object, as_objects, as_text
@@ -20,15 +21,13 @@ _DETAILED = re.compile(r"detailed thinking (on|off)")
 _KWARGS = "chat_template_kwargs"
 
 
-@dataclass(frozen=True, slots=True)
-class Wish:
+class Wish(Struct, frozen=True):
     field: str
     on: bool
     effort: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Mode:
+class Mode(Struct, frozen=True):
     thinks: bool | None
     """None for a model of which nothing is known."""
     prefilled: bool = False

@@ -4,16 +4,22 @@ import hashlib
 import math
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+from msgspec import Struct
+
+from sampleguard.apis import Api
+from sampleguard.backends import Backend
 from sampleguard.backends.base import ANYTHING, POSITIVE
 from sampleguard.errors import refusal
+from sampleguard.policy import Policy
 from sampleguard.policy.schema import Rules, Values
 from sampleguard.sampling.draft import Draft, show
-from sampleguard.sampling.fields import SPELLINGS, Asked
+from sampleguard.sampling.fields import SPELLINGS, Asked, read
 
 NUMBERS = tuple(name for name in Values.model_fields if name != "seed")
+_DECIDERS = frozenset(name for field in (*NUMBERS, "do_sample") for name in SPELLINGS[field])
 _FILTERS = ("temperature", "top_p", "top_k", "min_p")
 _PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
 _NEUTRAL = {"min_p": 0, "presence_penalty": 0, "frequency_penalty": 0, "repetition_penalty": 1}
@@ -21,8 +27,7 @@ _MEANS_OFF = {"top_k": (0, -1), "max_tokens": (-1,)}
 _HIGHEST_SEED = 2**31 - 1
 
 
-@dataclass(frozen=True, slots=True)
-class Sampling:
+class Sampling(Struct, frozen=True):
     values: Mapping[str, float]
     """What takes effect, by our names for the fields, less the seed."""
     greedy: bool
@@ -46,30 +51,58 @@ def is_greedy(values: Mapping[str, Any]) -> bool:
 
 
 def settle(
-    draft: Draft, asked: Mapping[str, Asked], rules: Rules, fixed: Mapping[str, int]
+    draft: Draft, asked: Mapping[str, Asked], fixed: Mapping[str, int], *, thinks: bool | None
 ) -> Sampling:
     """Decide every number, and write it. `fixed` holds the values of one leg of a larger reply."""
-    chosen = _by_precedence(draft, asked, rules)
+    body = draft.body
+    given: list[tuple[str, Any, object]] = [
+        (name, value, type(value)) for name, value in body.items() if name in _DECIDERS
+    ]
+    written, sent, greedy = _settle_numbers(
+        (draft.api, draft.backend, draft.policy, draft.dead),
+        tuple(given),
+        thinks,
+        draft.api.wants_structure(body),
+        fixed.get("max_tokens"),
+    )
+    draft.absorb(written)
+    rules = draft.policy.rules(thinks=thinks)
+    seed, chosen_seed = _settle_seed(draft, asked.get("seed"), rules, fixed.get("seed"), greedy)
+    return Sampling(sent, greedy, seed, chosen_seed)
+
+
+@lru_cache(maxsize=256)
+def _settle_numbers(
+    route: tuple[Api, Backend, Policy, frozenset[str]],
+    given: tuple[tuple[str, Any, object], ...],
+    thinks: bool | None,
+    structured: bool,
+    limit: int | None,
+) -> tuple[Draft, Mapping[str, float], bool]:
+    """Cached, as a client sends the same few values every time. Types keep 1 apart from 1.0."""
+    api, backend, policy, dead = route
+    draft = Draft(api, {name: value for name, value, _ in given}, backend, policy)
+    draft.dead, asked = dead, read(draft.body)
+    chosen = _by_precedence(draft, asked, policy.rules(thinks=thinks))
     values = {field: value for field, (value, _) in chosen.items()}
-    greedy = is_greedy(values | {"do_sample": asked.get("do_sample", (0, None))[1]})
+    greedy = is_greedy(values | {"do_sample": draft.body.get("do_sample")})
 
     needless: tuple[str, ...] = ()
-    if greedy or draft.api.wants_structure(draft.body):
+    if greedy or structured:
         needless = _PENALTIES + (_FILTERS if greedy else ())  # Penalties bend keys and digits.
     chosen = {f: pair for f, pair in chosen.items() if pair[1] != "default" or f not in needless}
     if greedy:
-        chosen |= {field: (value, "greedy") for field, value in draft.backend.greedy.items()}
+        chosen |= {field: (value, "greedy") for field, value in backend.greedy.items()}
         if 0 <= values.get("top_p", 1) < POSITIVE.low:
             chosen["top_p"] = (1, "greedy")
-    if "max_tokens" in fixed:
-        chosen["max_tokens"] = (fixed["max_tokens"], "budget")
+    if limit is not None:
+        chosen["max_tokens"] = (limit, "budget")
 
     sent = {}
     for field, (value, reason) in chosen.items():
         if (written := _write_number(draft, asked.get(field), field, value, reason)) is not None:
             sent[field] = written
-    seed, chosen_seed = _settle_seed(draft, asked.get("seed"), rules, fixed.get("seed"), greedy)
-    return Sampling(sent, greedy, seed, chosen_seed)
+    return draft, sent, greedy
 
 
 def derived_seed(seed: int, choice: int = 0) -> int:

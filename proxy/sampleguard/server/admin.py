@@ -31,7 +31,6 @@ class Admin:
             raise ApiError(405, "This route only takes GET.", headers=[("Allow", "GET, HEAD")])
         match path:
             case "/metrics":
-                self._metrics.expect()
                 headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
                 return web.Response(body=generate_latest(self._metrics.registry), headers=headers)
             case "/sampleguard":

@@ -1,17 +1,18 @@
 """Prometheus metrics. Every label value is a word of ours, or a name that the server lists."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.metadata import version
+from itertools import product
 
 from prometheus_client import (
     CollectorRegistry,
-    Counter,
     Histogram,
     ProcessCollector,
     disable_created_metrics,
 )
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from sampleguard.generation.guard import Guard
 from sampleguard.watch.faults import FAULTS
@@ -20,41 +21,50 @@ from sampleguard.watch.findings import KINDS, LEVELS
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
 
+# Each one's meaning, and its labels after `model`.
+COUNTERS = {
+    "requests": ("Generation requests.", "api", "code"),
+    "changes": ("Fields changed, or under --observe to be changed.", "field", "reason"),
+    "ignored": ("Callers' fields that had no effect.", "field"),
+    "errors": ("Requests that were refused or failed, mid-stream too.", "reason", "code"),
+    "repeats": ("Sampled prompts seen again, with no seed or another one.", "outcome"),
+    "reply_faults": ("Replies with a visible fault.", "kind"),
+    "tokens": ("Tokens read and written.", "kind"),
+    "replays": ("Pinned requests, by whether their answer was stored.", "outcome"),
+}
+
+
 class Metrics:
     def __init__(self, guard: Guard) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._guard = guard
+        self.counts: dict[str, dict[tuple[object, ...], int]] = {
+            name: defaultdict(int) for name in COUNTERS
+        }
+        """By counter, then by label values. One thread counts, so they need no lock."""
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
-
-        self.requests = self._counter("requests", "Generation requests.", "api", "code")
-        self.changes = self._counter(
-            "changes", "Fields changed, or under --observe to be changed.", "field", "reason"
-        )
-        self.ignored = self._counter("ignored", "Callers' fields that had no effect.", "field")
-        self.errors = self._counter(
-            "errors", "Requests that were refused or failed, mid-stream too.", "reason", "code"
-        )
-        self.repeats = self._counter(
-            "repeats", "Sampled prompts seen again, with no seed or another one.", "outcome"
-        )
-        self.faults = self._counter("reply_faults", "Replies with a visible fault.", "kind")
-        self.tokens = self._counter("tokens", "Tokens read and written.", "kind")
-        self.replays = self._counter("replays", "Pinned requests, by whether stored.", "outcome")
         self.duration = self._seconds("request_duration", "From request to the reply's end.")
         self.first_token = self._seconds("time_to_first_token", "From request to a stream's text.")
         self.queue_wait = self._seconds("queue_wait", "Time spent waiting, by those who waited.")
 
-    def expect(self) -> None:
-        """Start each model's rarer counters at 0, so that `increase()` sees their first step."""
-        for model in self._guard.survey.labels:
-            for outcome in ("identical", "different"):
-                self.repeats(model, outcome)
-            for fault in FAULTS:
-                self.faults(model, fault)
-
     def collect(self) -> Iterator[Metric]:
+        yield from self._counters()
+        yield from self._gauges()
+
+    def _counters(self) -> Iterator[Metric]:
+        # The rarer ones start at 0, so that `increase()` sees their first step.
+        for name, kinds in (("repeats", ("identical", "different")), ("reply_faults", FAULTS)):
+            for labels in product(self._guard.survey.labels, kinds):
+                self.counts[name].setdefault(labels, 0)
+        for name, (meaning, *names) in COUNTERS.items():
+            family = CounterMetricFamily(f"sampleguard_{name}", meaning, labels=["model", *names])
+            for values, count in self.counts[name].items():
+                family.add_metric(list(map(str, values)), count)
+            yield family
+
+    def _gauges(self) -> Iterator[Metric]:
         guard, backend = self._guard, self._guard.survey.last
         findings = GaugeMetricFamily(
             "sampleguard_finding", "1 while a finding stands.", labels=["model", "kind", "level"]
@@ -79,12 +89,6 @@ class Metrics:
             ("requests_waiting", "Requests in the proxy's queue.", guard.queue.waiting),
         ):
             yield GaugeMetricFamily(f"sampleguard_{name}", meaning, value)
-
-    def _counter(self, name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
-        counter = Counter(
-            f"sampleguard_{name}", meaning, ["model", *labels], registry=self.registry
-        )
-        return cache(counter.labels)
 
     def _seconds(self, name: str, meaning: str) -> Callable[[str], Histogram]:
         histogram = Histogram(

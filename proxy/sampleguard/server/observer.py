@@ -1,7 +1,8 @@
 """Under --observe, a request is relayed untouched, and only a copy of it is planned and watched."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 
 import structlog
 from aiohttp import web
@@ -51,18 +52,18 @@ class Observer:
 
     def feed(self, chunk: bytes) -> None:
         if self._reader:
-            self._take(self._reader.feed(chunk))
+            self._take(partial(self._reader.feed, chunk))
 
     def end(self) -> None:
         if self._reader:
-            self._take(self._reader.close())
+            self._take(self._reader.close)
         if self._reader and self._plan:
             self._guard.survey.answered(self._plan.request.model)
             self._guard.watch.judge(self._plan, self._receipt.exchange, self._transcript)
 
-    def _take(self, events: Iterator[Event]) -> None:
+    def _take(self, read: Callable[[], Iterable[Event]]) -> None:
         with self._harmless():
-            for event in events:
+            for event in read():
                 self._receipt.count(event)
                 self._transcript.add(event)
 

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import quote
 
 import structlog
@@ -19,6 +20,8 @@ log = structlog.get_logger()
 CALLER_LEFT = 499
 # Any other field's name is a caller's text.
 LOGGED_FIELDS = frozenset({*FIELD_OF, "model", "messages", "prompt", "chat_template_kwargs"})
+_MODES = {True: "thinking", False: "non-thinking", None: "unknown"}
+_quoted = lru_cache(quote)
 
 
 @dataclass(slots=True)
@@ -35,6 +38,7 @@ class Receipt:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     deltas: int = 0
+    words: tuple[str, str] | None = None
 
     def count(self, event: Event) -> None:
         if event.usage:
@@ -49,56 +53,59 @@ class Receipt:
     def headers(self) -> dict[str, str]:
         if not (plan := self.plan):
             return {}
-        headers = {
-            "X-Sampleguard-Seed": "" if self.seed is None else str(self.seed),
-            "X-Sampleguard-Policy": _policy(plan),
-            "X-Sampleguard-Changes": ", ".join(map(str, plan.changes)),
-            "X-Sampleguard-Ignored": ", ".join(plan.ignored),
-            "X-Sampleguard-Replay": self.exchange.replay or "",
-        }
-        return {name: value for name, value in headers.items() if value}
+        policy, changes = self._account(plan)
+        headers = {"X-Sampleguard-Policy": policy}
+        if self.seed is not None:
+            headers["X-Sampleguard-Seed"] = str(self.seed)
+        if changes:
+            headers["X-Sampleguard-Changes"] = changes
+        if plan.ignored:
+            headers["X-Sampleguard-Ignored"] = ", ".join(plan.ignored)
+        if self.exchange.replay:
+            headers["X-Sampleguard-Replay"] = self.exchange.replay
+        return headers
 
     def file(self, metrics: Metrics, model: str) -> None:
         """`model` is the name that may be shown."""
         seconds, plan, exchange = time.monotonic() - self.began, self.plan, self.exchange
-        tokens = self.completion_tokens or self.deltas
+        tokens, counts = self.completion_tokens or self.deltas, metrics.counts
         line: dict[str, object] = {"api": self.api.name, "model": model, "status": self.status}
-        metrics.requests(model, self.api.name, self.status).inc()
-        if self.error:
-            param = self.error.param if self.error.param in LOGGED_FIELDS else None
-            line |= {"error": self.error.code, "param": param}
-            metrics.errors(model, self.error.code or "other", self.error.status).inc()
-        if plan:
-            line |= {"policy": _policy(plan), "changes": ", ".join(map(str, plan.changes))}
-            for change in plan.changes:
-                metrics.changes(model, change.field, change.reason).inc()
-            for name in plan.ignored:
-                metrics.ignored(model, name).inc()
-        if self.status == 200 and not self.error:
+        counts["requests"][model, self.api.name, self.status] += 1
+        if error := self.error:
+            line["error"] = error.code
+            if error.param in LOGGED_FIELDS:
+                line["param"] = error.param
+            counts["errors"][model, error.code or "other", error.status] += 1
+        elif self.status == 200:
             metrics.duration(model).observe(seconds)
+        if plan:
+            line["policy"], line["changes"] = self._account(plan)
+            for change in plan.changes:
+                counts["changes"][model, change.field, change.reason] += 1
+            for name in plan.ignored:
+                line["ignored"] = plan.ignored
+                counts["ignored"][model, name] += 1
         if tokens and exchange.replay != "hit":
-            metrics.tokens(model, "prompt").inc(self.prompt_tokens)
-            metrics.tokens(model, "completion").inc(tokens)
+            counts["tokens"][model, "prompt"] += self.prompt_tokens
+            counts["tokens"][model, "completion"] += tokens
         if self.first_token is not None:
             metrics.first_token(model).observe(self.first_token)
         if exchange.waited:
             metrics.queue_wait(model).observe(exchange.waited)
         if exchange.replay:
-            metrics.replays(model, exchange.replay).inc()
+            line["replay"] = exchange.replay
+            counts["replays"][model, exchange.replay] += 1
         for outcome in exchange.repeats:
-            metrics.repeats(model, outcome).inc()
-        for fault in dict.fromkeys(exchange.faults):
-            metrics.faults(model, fault).inc()
-        line |= {
-            "ignored": plan and plan.ignored,
-            "faults": exchange.faults,
-            "replay": exchange.replay,
-            "tokens": tokens,
-            "ms": round(seconds * 1000, 1),
-        }
-        log.info("request", **{key: value for key, value in line.items() if value})
+            counts["repeats"][model, outcome] += 1
+        for fault in set(exchange.faults):
+            line["faults"] = exchange.faults
+            counts["reply_faults"][model, fault] += 1
+        log.info("request", **line, tokens=tokens, ms=int(seconds * 1000))
 
-
-def _policy(plan: Plan) -> str:
-    mode = {True: "thinking", False: "non-thinking", None: "unknown"}[plan.mode.thinks]
-    return f"{quote(plan.request.policy.name or 'none')}; mode={mode}"
+    def _account(self, plan: Plan) -> tuple[str, str]:
+        """The policy and the changes, in the words that the headers and the log share."""
+        if not self.words:
+            policy, mode = _quoted(plan.request.policy.name or "none"), _MODES[plan.mode.thinks]
+            changes = [f"{each.field}={each.value} ({each.reason})" for each in plan.changes]
+            self.words = f"{policy}; mode={mode}", ", ".join(changes)
+        return self.words

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from sampleguard.codec import Json
 from sampleguard.generation.guard import Guard
-from sampleguard.server.metrics import Metrics
+from sampleguard.server.metrics import COUNTERS, Metrics
 
 _COUNTERS = ("requests", "changes", "ignored", "errors", "repeats", "reply_faults")
 
@@ -53,12 +53,9 @@ def _findings(guard: Guard, model: str) -> list[Json]:
 def _counts(metrics: Metrics) -> dict[tuple[str, str], list[Json]]:
     """By model and counter: the labels and the count of each series that is not 0."""
     counts = defaultdict(list)
-    for family in metrics.registry.collect():
-        if (counter := family.name.removeprefix("sampleguard_")) in _COUNTERS:
-            for sample in family.samples:
-                labels: Json = dict(sample.labels)
-                if sample.value:
-                    counts[labels.pop("model"), counter].append(
-                        labels | {"count": int(sample.value)}
-                    )
+    for counter in _COUNTERS:
+        for (model, *values), count in metrics.counts[counter].items():
+            labels: Json = dict(zip(COUNTERS[counter][1:], map(str, values), strict=True))
+            if count:
+                counts[str(model), counter].append(labels | {"count": count})
     return counts

@@ -22,7 +22,8 @@ class Flight:
     ) -> None:
         self.model = model
         self.patience = patience
-        self.heard = time.monotonic()
+        self.heard: float | None = None
+        """When the server last spoke, to the nearest sweep. None if it has since the last one."""
         self.begun = False
         self.doom: ApiError | None = None
         """What its silence will be put down to, if not to a stall."""
@@ -32,7 +33,10 @@ class Flight:
 
     async def response(self) -> ClientResponse:
         if not self._sending.done():
-            await asyncio.wait([self._sending])  # Unlike a plain await, this passes no cancel on.
+            # A plain await would pass a cancel on, and asyncio.wait costs several times as much.
+            arrived = asyncio.Event()
+            self._sending.add_done_callback(lambda _: arrived.set())
+            await arrived.wait()
         if self._failure:
             raise self._failure
         self._response = self._sending.result()
@@ -41,9 +45,12 @@ class Flight:
     async def read(self) -> bytes:
         response = self._response or await self.response()
         # While a slow caller holds us up, the silence is not the server's.
-        self.heard = time.monotonic()
-        chunk = await read_some(response)
-        self.heard, self.begun = time.monotonic(), True
+        self.heard = None
+        try:
+            chunk = await response.content.readany()
+        except TRANSPORT_ERRORS:
+            chunk = await read_some(response)
+        self.heard, self.begun = None, True
         return chunk
 
     @property
@@ -104,13 +111,15 @@ class Flights:
         """Fail those that have been silent for too long. Returns the models that have stalled."""
         now, stalled = time.monotonic(), []
         progress = {f.model: self._progress.get(f.model, 0.0) for f in self._flights}
-        for flight in self._flights:
+        heard = {f: now if f.heard is None else f.heard for f in self._flights}
+        for flight, since in heard.items():
+            flight.heard = since
             if flight.begun:
-                progress[flight.model] = max(progress[flight.model], flight.heard)
+                progress[flight.model] = max(progress[flight.model], since)
         self._progress = progress
-        for flight in self._flights:
-            # One that has not begun may be in the server's queue, which moves while others do.
-            since = flight.heard if flight.begun else max(flight.heard, progress[flight.model])
+        for flight, since in heard.items():
+            if not flight.begun:  # It may be in the server's queue, which moves while others do.
+                since = max(since, progress[flight.model])
             if now - since > flight.patience and not flight.over:
                 message = f"The server sent nothing for {flight.patience:.0f} s."
                 flight.fail(flight.doom or ApiError(504, message, code="stalled"))
@@ -135,4 +144,4 @@ class Flights:
         flight.close()
         self._flights.discard(flight)
         if flight.begun and flight.model in self._progress:
-            self._progress[flight.model] = flight.heard
+            self._progress[flight.model] = flight.heard or time.monotonic()

@@ -1,8 +1,8 @@
 """One finished reply, reduced to the hashes and counts that the watch may keep."""
 
 import secrets
-from typing import NamedTuple
 
+from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from sampleguard.codec import encode
@@ -23,7 +23,7 @@ _NOT_SETTINGS = frozenset(
 _KEY = secrets.randbits(64)
 
 
-class Sighting(NamedTuple):
+class Sighting(Struct, frozen=True, gc=False):
     prompt: int
     settings: int
     seed: int | None
@@ -35,7 +35,7 @@ class Sighting(NamedTuple):
 def sighting(plan: Plan, reply: Delta, tokens: int) -> Sighting:
     body = plan.body
     prompt = [plan.request.model, plan.route.name, *map(body.get, _PROMPT)]
-    settings = sorted(pair for pair in body.items() if pair[0] not in _NOT_SETTINGS)
+    settings = [(name, body[name]) for name in sorted(body.keys() - _NOT_SETTINGS)]
     text = text_of(reply)
     return Sighting(
         prompt=_hash(encode(prompt)),
@@ -49,7 +49,7 @@ def sighting(plan: Plan, reply: Delta, tokens: int) -> Sighting:
 
 def text_of(reply: Delta) -> str:
     """All that the model wrote. The ids of tool calls are the server's, so they are left out."""
-    calls = "".join(call.name + call.arguments for call in reply.calls)
+    calls = "".join(call.name + call.arguments for call in reply.calls) if reply.calls else ""
     return reply.reasoning + reply.content + calls
 
 
