@@ -54,8 +54,10 @@ def decode_request(data: bytes) -> tuple[Json, list[str]]:
     if not isinstance(body, dict):
         raise refusal(None, "The body must be a JSON object.", "invalid_json")
 
-    for name, value in body.items():
-        _check(name if strict else whole_characters(name), value, 2)
+    # Strict JSON has no NaN, and a short body with few brackets cannot be deep.
+    if not strict or len(data) > 1 << 14 or data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+        for name, value in body.items():
+            _check(name if strict else whole_characters(name), value, 2)
     if strict:
         return body, []
     mended = whole_characters(body)

@@ -75,7 +75,7 @@ class Chat(ChoicesApi):
             if not reasoning and (reasoning := as_text(message.get("reasoning"))):
                 as_it_came = False
             calls: tuple[Call, ...] = ()
-            if listed := as_objects(message.get("tool_calls")):
+            if "tool_calls" in message and (listed := as_objects(message["tool_calls"])):
                 calls = tuple(map(_read_call, listed, range(len(listed))))
                 as_it_came = as_it_came and (whole or not content)
             index, finish = as_count(choice.get("index")), as_text(choice.get("finish_reason"))

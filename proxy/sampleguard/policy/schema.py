@@ -115,12 +115,12 @@ class Reasoning(Section):
     deliver: Literal["field", "tags", "drop"] = "field"
     """Reasoning goes in reasoning_content, in content between <think> tags, or nowhere."""
 
-    @property
+    @cached_property
     def thinks(self) -> str | None:
         """`when`, or what the other keys imply. None if nothing is known."""
         return self.when or ("by_default" if self.prefilled is True else None)
 
-    @property
+    @cached_property
     def form(self) -> Format:
         if self.when == "never":
             return NO_REASONING

@@ -36,6 +36,8 @@ def integer(field: str, value: Any) -> int:
 
 
 def boolean(field: str, value: Any) -> bool:
+    if type(value) is bool:
+        return value
     if not isinstance(value, str | int) or str(value).lower() not in _BOOLEANS:
         raise wrong_type(field, "true or false")
     return _BOOLEANS[str(value).lower()]
@@ -98,8 +100,8 @@ def read(body: Json) -> dict[str, Asked]:
     asked: dict[str, Asked] = {}
     for spelling, value in body.items():
         if value is not None and (field := FIELD_OF.get(spelling)):
-            found, order = Asked(spelling, _READERS[field](spelling, value)), SPELLINGS[field].index
-            if field not in asked or order(spelling) < order(asked[field].spelling):
+            found, order = Asked(spelling, _READERS[field](spelling, value)), SPELLINGS[field]
+            if field not in asked or order.index(spelling) < order.index(asked[field].spelling):
                 asked[field] = found
     for name, kind, wanted in _SHAPES:
         if (value := body.get(name)) is not None and type(value) is not kind:

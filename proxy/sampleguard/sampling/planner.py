@@ -44,7 +44,8 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
         standin.send_by_chat(draft, plan)
 
     plan.changes = list(draft.changes.values())
-    plan.ignored = list(dict.fromkeys(draft.ignored + _without_effect(draft)))
+    if draft.ignored or not draft.dead.isdisjoint(draft.body):
+        plan.ignored = list(dict.fromkeys(draft.ignored + _without_effect(draft)))
     return plan
 
 

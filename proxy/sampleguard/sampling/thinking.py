@@ -1,7 +1,6 @@
 """The thinking switch and the effort: read in any spelling, written in the one that works."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -38,7 +37,7 @@ class Mode(Struct, frozen=True):
 def settle(draft: Draft, *, off: bool = False) -> Mode:
     """Decide whether the model will think, and write the switch. `off` overrules the caller."""
     reasoning, body = draft.policy.settings.reasoning, draft.body
-    wishes = [Wish("", False)] if off else list(_wishes(body))
+    wishes = [Wish("", False)] if off else _wishes(body)
     effort = next((wish.effort for wish in wishes if wish.effort), None)
     when, on = reasoning.thinks, wishes[0].on if wishes else reasoning.default
 
@@ -66,35 +65,50 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
     return Mode(thinks, bool(thinks and prefilled and not continued), on)
 
 
-def _wishes(body: Json) -> Iterator[Wish]:
+def _wishes(body: Json) -> list[Wish]:
     """Each spelling that the caller used, the most direct first."""
-    kwargs, nested = template_kwargs(body), as_object(body.get("reasoning"))
-    for field, value in (
-        (f"{_KWARGS}.enable_thinking", kwargs.get("enable_thinking")),
-        (f"{_KWARGS}.thinking", kwargs.get("thinking")),
-        ("enable_thinking", body.get("enable_thinking")),
-        ("thinking", body.get("thinking")),
-        ("think", body.get("think")),
-        ("reasoning.enabled", nested.get("enabled")),
-    ):
-        if isinstance(value, dict):
-            yield Wish(field, _TYPES.get(as_text(value.get("type")), True))
-        elif value in _LEVELS:
-            yield Wish(field, True, value)
-        elif value is not None:
-            yield Wish(field, boolean(field, value))
-    if kwargs.get("thinking_budget") == 0:
-        yield Wish(f"{_KWARGS}.thinking_budget", False)
-    for field, value in (
-        (f"{_KWARGS}.reasoning_effort", kwargs.get("reasoning_effort")),
-        ("reasoning_effort", body.get("reasoning_effort")),
-        ("reasoning.effort", nested.get("effort")),
-    ):
-        if not isinstance(value, str | None):
-            raise wrong_type(field, "a string")
-        if level := (value or "").lower():
-            known = level if level in _LEVELS else "medium"
-            yield Wish(field, False) if level in _OFF else Wish(field, True, known)
+    wishes = []
+    for field, outer, key, read in _SPELLINGS:
+        holder = body.get(outer) if outer else body
+        given = holder.get(key) if type(holder) is dict else None
+        if given is not None and (wish := read(field, given)):
+            wishes.append(wish)
+    return wishes
+
+
+def _switch(field: str, value: Any) -> Wish:
+    if isinstance(value, dict):
+        return Wish(field, _TYPES.get(as_text(value.get("type")), True))
+    return Wish(field, True, value) if value in _LEVELS else Wish(field, boolean(field, value))
+
+
+def _budget(field: str, value: Any) -> Wish | None:
+    return Wish(field, False) if value == 0 else None
+
+
+def _effort(field: str, value: Any) -> Wish | None:
+    if not isinstance(value, str):
+        raise wrong_type(field, "a string")
+    if (level := value.lower()) in _OFF:
+        return Wish(field, False)
+    return Wish(field, True, level if level in _LEVELS else "medium") if level else None
+
+
+_SPELLINGS = tuple(
+    (field, *field.rpartition(".")[::2], read)
+    for field, read in (
+        (f"{_KWARGS}.enable_thinking", _switch),
+        (f"{_KWARGS}.thinking", _switch),
+        ("enable_thinking", _switch),
+        ("thinking", _switch),
+        ("think", _switch),
+        ("reasoning.enabled", _switch),
+        (f"{_KWARGS}.thinking_budget", _budget),
+        (f"{_KWARGS}.reasoning_effort", _effort),
+        ("reasoning_effort", _effort),
+        ("reasoning.effort", _effort),
+    )
+)
 
 
 def _switch_in_text(body: Json, reasoning: Reasoning) -> bool | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-import secrets
+import os
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -208,6 +208,6 @@ def _settle_seed(
     elif seed is not None and seed not in draft.backend.seeds:
         seed, reason = derived_seed(seed), "hashed"
     elif seed is None and wanted and not greedy:
-        seed, reason = secrets.randbelow(_HIGHEST_SEED) + 1, "random"
+        seed, reason = int.from_bytes(os.urandom(8)) % _HIGHEST_SEED + 1, "random"
     write(draft, asked, "seed", seed, "respelled" if seed is None else reason)
     return seed, chosen

@@ -3,26 +3,29 @@
 import logging
 import sys
 import traceback
+from datetime import UTC, datetime
 
 import msgspec
 import structlog
 from structlog.typing import EventDict, Processor
 
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+
 
 def configure(level: str) -> None:
-    processors: list[Processor] = [structlog.processors.add_log_level]
     factory: structlog.PrintLoggerFactory | structlog.BytesLoggerFactory
-    processors += [structlog.processors.format_exc_info if level == "debug" else _bare_traceback]
+    processors: list[Processor]
+    processors = [structlog.processors.format_exc_info if level == "debug" else _bare_traceback]
     if sys.stderr.isatty():
         processors += [
+            structlog.processors.add_log_level,
             structlog.processors.TimeStamper("%H:%M:%S", utc=False),
             _printable,
             structlog.dev.ConsoleRenderer(pad_event_to=8, sort_keys=False),
         ]
         factory = structlog.PrintLoggerFactory(sys.stderr)
     else:
-        encode = msgspec.json.Encoder(enc_hook=str).encode
-        processors += [structlog.processors.TimeStamper("iso"), lambda _, __, line: encode(line)]
+        processors += [_as_json]
         factory = structlog.BytesLoggerFactory(sys.stderr.buffer)
     structlog.configure(
         processors=processors,
@@ -32,6 +35,11 @@ def configure(level: str) -> None:
     )
     # aiohttp quotes the malformed requests that it refuses, and with them their keys.
     logging.getLogger("aiohttp").setLevel(logging.DEBUG if level == "debug" else logging.CRITICAL)
+
+
+def _as_json(_: object, level: str, line: EventDict) -> bytes:
+    line["level"], line["timestamp"] = level, datetime.now(UTC)
+    return _encode(line)
 
 
 def _bare_traceback(_: object, __: str, line: EventDict) -> EventDict:

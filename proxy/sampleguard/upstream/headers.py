@@ -32,7 +32,9 @@ _BOTH = _HOP_BY_HOP | _ABOUT_THE_BYTES
 
 def end_to_end(headers: MultiMapping[str], *, same_body: bool = True) -> CIMultiDict[str]:
     """Repeated headers stay repeated. Those that describe a body go only with that very body."""
-    ours = _HOP_BY_HOP if same_body else _BOTH
-    for value in headers.getall("Connection", ()):
-        ours = ours.union(name.strip() for name in value.lower().split(","))
-    return CIMultiDict([pair for pair in headers.items() if pair[0].lower() not in ours])
+    passed = CIMultiDict(headers)
+    names = ",".join(passed.popall("Connection", ())).replace(" ", "").split(",")
+    names += (_HOP_BY_HOP if same_body else _BOTH).intersection(map(str.lower, passed))
+    for name in names:
+        passed.popall(name, None)
+    return passed

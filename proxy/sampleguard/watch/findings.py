@@ -91,7 +91,7 @@ class Findings:
         return news
 
     def clear(self, model: str, kind: Kind, why: str, *, seeded: bool = True) -> None:
-        known = self.get(model, kind)
+        known = self._found.get(model) and self.get(model, kind)
         if known and known.seeded == seeded and not known.standing:
             del self._found[model][kind]
             log.info("finding cleared", model=model, kind=kind, why=why)
@@ -123,6 +123,8 @@ class Findings:
                 yield finding
 
     def dead(self, model: str) -> set[str]:
+        if not self._found.get(model):
+            return set()
         return {field for finding in self.of(model) for field in finding.dead}
 
     def remedy(self, finding: Finding) -> str:
