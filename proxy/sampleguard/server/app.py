@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import structlog
 from aiohttp import web
 
-from sampleguard.apis import CHAT, api_at, plain_path
+from sampleguard.apis import api_at, plain_path
 from sampleguard.errors import ApiError, SetupError
 from sampleguard.generation.guard import Guard
 from sampleguard.policy import Library
@@ -41,14 +41,14 @@ class Proxy:
             return caller.error_response(ApiError(404, "This route is on the admin address."))
         self._busy.add(request.task)
         try:
-            if len(self._busy) > settings.max_requests:
-                message = f"The proxy has {settings.max_requests} requests under way, its limit."
-                raise ApiError(503, message, code="overloaded", headers=[("Retry-After", "1")])
+            full = len(self._busy) > settings.max_requests
             if api:
-                return await self._guarded.handle(request, api)
+                return await self._guarded.handle(request, api, full=full)
+            if full:
+                raise caller.overloaded(settings)
             return await self._relay.forward(request, self._relay.target_of(request))
         except ApiError as error:
-            return caller.error_response(error, api or CHAT)
+            return caller.error_response(error)
         finally:
             self._busy.discard(request.task)
 
@@ -74,12 +74,13 @@ class Proxy:
 async def running(settings: Settings) -> AsyncIterator[Proxy]:
     stamp = settings.policies and reload.stamp(settings.policies)
     library = Library.load(settings.policies)
+    idle = 11 * settings.caller_timeout  # Balancers keep an idle connection for up to 10 minutes.
     async with contextlib.AsyncExitStack() as stack:
         proxy = Proxy(await stack.enter_async_context(Guard(settings, library)))
         if settings.admin_listen:
-            site = await _listen(stack, proxy.admin, "--admin-listen", settings.admin_listen)
+            site = await _listen(stack, proxy.admin, "--admin-listen", settings.admin_listen, idle)
             proxy.admin_url = site.name
-        site = await _listen(stack, proxy.public, "--listen", settings.listen)
+        site = await _listen(stack, proxy.public, "--listen", settings.listen, idle)
         proxy.url, proxy.admin_url = site.name, proxy.admin_url or site.name
         log.info("listening", url=proxy.url, status=f"{proxy.admin_url}/sampleguard/")
         if settings.policies:
@@ -97,6 +98,7 @@ async def _listen(
     handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
     flag: str,
     address: str,
+    idle: float,
 ) -> web.BaseSite:
     host, _, port = address.removeprefix("http://").rpartition(":")
     if not (port.isascii() and port.isdigit() and int(port) < 65536):
@@ -106,6 +108,7 @@ async def _listen(
         handler_cancellation=True,
         auto_decompress=False,
         access_log=None,
+        keepalive_timeout=idle,
         max_line_size=1 << 16,
         max_field_size=1 << 16,
     )

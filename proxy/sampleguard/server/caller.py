@@ -12,6 +12,7 @@ from sampleguard.settings import Settings
 
 # With less than this in the transport's buffer, a write cannot be made to wait.
 _LOW_WATER = 8 << 10
+PIECE = 64 << 10
 
 
 async def invite_body(request: web.BaseRequest) -> None:
@@ -68,8 +69,9 @@ async def write(
         await response.write(data)
         return
     try:
-        async with asyncio.timeout(patience):
-            await response.write(data)
+        for at in range(0, len(data), PIECE):  # The patience is for a pause, not for the whole.
+            async with asyncio.timeout(patience):
+                await response.write(data[at : at + PIECE])
     except TimeoutError:
         if transport:
             transport.abort()
@@ -81,6 +83,11 @@ def error_response(error: ApiError, api: Api = CHAT) -> web.Response:
     response.headers.extend(error.headers)
     response.headers["Content-Type"] = "application/json"
     return response
+
+
+def overloaded(settings: Settings) -> ApiError:
+    message = f"The proxy has {settings.max_requests} requests under way, its --max-requests."
+    return ApiError(503, message, code="overloaded", headers=[("Retry-After", "1")])
 
 
 def _too_large(settings: Settings) -> ApiError:

@@ -1,6 +1,6 @@
 """A generation request, from its body to the last byte of its reply."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import structlog
 from aiohttp import web
@@ -31,10 +31,12 @@ class Guarded:
         self._relay = relay
         self._metrics = metrics
 
-    async def handle(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
+    async def handle(self, request: web.BaseRequest, api: Api, *, full: bool) -> web.StreamResponse:
         _, mark, query = raw_target(request).partition("?")
         receipt = Receipt(api, Exchange(end_to_end(request.headers, same_body=False), mark + query))
         try:
+            if full:
+                raise caller.overloaded(self._guard.settings)
             data = await caller.read_body(request, self._guard.settings)
             if self._guard.settings.observe:
                 tap = Observer(self._guard, receipt)
@@ -45,7 +47,7 @@ class Guarded:
             async with aclosing(self._guard.generate(plan, receipt.exchange)) as events:
                 if plan.stream:
                     return await self._stream(request, plan, events, receipt)
-                return await self._whole(events, receipt)
+                return await self._whole(request, events, receipt)
         except Exception as caught:
             error = self._note(receipt, caught)
             receipt.status = error.status
@@ -85,14 +87,26 @@ class Guarded:
                 receipt.seed = None
         return plan
 
-    async def _whole(self, events: Events, receipt: Receipt) -> web.Response:
+    async def _whole(
+        self, request: web.BaseRequest, events: Events, receipt: Receipt
+    ) -> web.StreamResponse:
         reply = gather([event async for event in events])
         receipt.count(reply)
-        receipt.status = 200
+        body = write_whole(receipt.api, reply)
         headers = _add_ours(receipt.exchange.reply_headers, receipt)
         if "/json" not in headers.get("Content-Type", ""):
             headers["Content-Type"] = "application/json"
-        return web.Response(body=write_whole(receipt.api, reply), headers=headers)
+        if len(body) < caller.PIECE:
+            receipt.status = 200
+            return web.Response(body=body, headers=headers)
+        # aiohttp would wait for ever on a caller who does not read.
+        response = web.StreamResponse(headers=headers)
+        response.content_length = len(body)
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            await caller.write(request, response, body, self._guard.settings.caller_timeout)
+            receipt.status = 200
+        return response
 
     async def _stream(
         self, request: web.BaseRequest, plan: Plan, events: Events, receipt: Receipt
@@ -120,8 +134,8 @@ class Guarded:
                 raise
             except Exception as caught:
                 ending = receipt.api.error_frame(self._note(receipt, caught))
+            await caller.write(request, response, ending, patience)
             receipt.status = 200
-            await response.write_eof(ending)
         except ConnectionError:
             receipt.status = CALLER_LEFT
         return response

@@ -37,4 +37,15 @@ def end_to_end(headers: MultiMapping[str], *, same_body: bool = True) -> CIMulti
     names += (_HOP_BY_HOP if same_body else _BOTH).intersection(map(str.lower, passed))
     for name in names:
         passed.popall(name, None)
+    if not "".join(passed.values()).isascii():
+        return CIMultiDict((name, _as_utf8(value)) for name, value in passed.items())
     return passed
+
+
+def _as_utf8(value: str) -> str:
+    """aiohttp writes only UTF-8, and would drop the bytes of a Latin-1 value without a word."""
+    data = value.encode(errors="surrogateescape")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("latin-1")

@@ -1,0 +1,210 @@
+"""Servers and callers that misbehave, met by `sampleguard serve` itself."""
+
+import asyncio
+import contextlib
+import json
+import signal
+
+import aiohttp
+import psutil
+import pytest
+
+from tests.support.callers import Caller, until
+from tests.support.programs import serving
+from tests.support.servers import CUT, DONE, Reply, chunk, gated, says, stream, whole
+
+HALF = whole(content="Twelve socks").pieces[0][:60]
+LONG = "sock " * 4_000_000
+
+
+@pytest.fixture
+async def upstream(server):
+    return await server("llama.cpp")
+
+
+@pytest.fixture
+async def running(upstream, stack):
+    """A proxy with one slot. After each test it must hold nothing, and still serve."""
+    flags = ["--no-canary", "--concurrency", "1", "--timeout", "2", "--caller-timeout", "0.5"]
+    with serving(upstream.url, *flags, "--max-timeout", "3") as proxy:
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True))
+        caller = Caller(await stack.enter_async_context(session), proxy.url)
+        caller.port, process = proxy.port, psutil.Process(proxy.process.pid)
+        yield caller
+
+        def sockets():
+            return [each for each in process.net_connections() if each.raddr]
+
+        await until(lambda: not sockets(), patience=60)
+        upstream.script = says("Well")
+        assert (await caller.chat()).content == "Well"
+        assert await caller.metric("requests_running") == 0
+        assert not [line for line in proxy.log if "exception" in line]
+
+
+@contextlib.asynccontextmanager
+async def raw(port, *pieces):
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.writelines(pieces)
+    try:
+        async with asyncio.timeout(60):
+            yield reader
+    finally:
+        writer.transport.abort()
+
+
+def post(body, *headers, path=b"/v1/chat/completions", promise=0):
+    data = json.dumps(body).encode()
+    head = [b"POST %s HTTP/1.1" % path, b"Host: x", b"Content-Length: %d" % (len(data) + promise)]
+    return b"\r\n".join([*head, *headers, b"", data])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_server_that_dies_before_its_headers_is_not_asked_twice(
+    upstream, running, streamed
+):
+    def die(_):
+        upstream.requests[-1].transport.abort()
+        return asyncio.Event().wait()
+
+    upstream.script = die
+    answer = await running.chat(stream=streamed)
+    assert (answer.status, answer.error["code"]) == (502, "upstream_disconnected")
+    assert len(upstream.bodies) == 1
+
+
+async def test_a_cut_stays_a_cut_mid_body_and_mid_event(upstream, running):
+    upstream.script = lambda _: Reply([HALF, CUT])
+    assert (await running.chat()).status == 502
+    upstream.script = lambda _: stream(chunk(content="Twelve"), chunk(content="!")[:40], CUT)
+    answer = await running.chat(stream=True)
+    assert (answer.content, answer.error["code"]) == ("Twelve", "upstream_disconnected")
+    assert (b"[DONE]" in answer.body, len(upstream.bodies)) == (False, 2)
+
+
+@pytest.mark.parametrize("begun", [False, True])
+async def test_a_server_that_hangs_is_stalled_until_it_answers(upstream, running, begun):
+    never = asyncio.Event()
+    upstream.script = (lambda _: stream(chunk(content="A"), never)) if begun else gated(never)
+    answer = await running.chat(stream=True)
+    assert (answer.status, answer.error["code"]) == (200 if begun else 504, "stalled")
+    assert await running.findings() == {"stalled": "confirmed"}
+    upstream.script = says("A")
+    await running.chat()
+    assert await running.findings() == {}
+
+
+async def test_a_long_prompt_is_given_longer(pair):
+    async def slow(body):
+        await asyncio.sleep(3.5)
+        return says("A")(body)
+
+    _, caller = await pair(script=slow, timeout=0.1)
+    prompts = ([{"role": "user", "content": text}] for text in ("Hi", "Hi " * 2000))
+    answers = await asyncio.gather(*(caller.chat(messages=m, stream=True) for m in prompts))
+    assert [answer.status for answer in answers] == [504, 200]
+
+
+async def test_a_server_that_closes_idle_connections_fails_nobody(upstream, running):
+    for _ in range(5):
+        assert (await running.chat()).status == 200
+        for request in upstream.requests:
+            if request.transport:
+                request.transport.close()
+        await running.get("/sampleguard/healthz")
+    assert len(upstream.bodies) == 5
+
+
+async def test_a_server_that_restarts_as_openarc_gets_no_temperature_0(upstream, running):
+    await running.chat(temperature=0)
+    await upstream.stop()
+    await asyncio.sleep(1.1)
+    upstream.kind = "openarc"
+    await upstream.start()
+    await running.chat(temperature=0)
+    assert [body["temperature"] for body in upstream.bodies] == [0, 1]
+
+
+async def test_a_caller_who_stops_sending_is_let_go(upstream, running):
+    async with raw(running.port, post(running.body(), promise=1)) as reader:
+        assert b" 408 " in await reader.readline()
+    async with raw(running.port, b"POST /v1/chat/completions HTTP/1.1\r\nHos") as reader:
+        assert await reader.read() == b""
+    assert not upstream.bodies
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_caller_who_stops_reading_is_let_go(upstream, running, streamed):
+    upstream.script = says(*[LONG[:100_000]] * 200)
+    async with raw(running.port, post(running.body(stream=streamed))):
+        await until(lambda: running.metric("requests_total", code="499"))
+
+
+async def test_a_long_reply_reaches_a_caller_who_reads_it(upstream, running):
+    upstream.script = says(LONG)
+    assert (await running.chat()).content == LONG
+
+
+async def test_callers_who_leave_at_any_moment_leave_nothing_behind(upstream, running):
+    upstream.script = lambda _: stream(chunk(content="A"), asyncio.Event())
+    for pause in range(30):
+        async with raw(running.port, post(running.body(stream=bool(pause % 2), seed=pause))):
+            await asyncio.sleep(pause / 2000)
+    await until(lambda: not upstream.busy)
+    seeds = [body["seed"] for body in upstream.bodies]
+    assert len(seeds) == len(set(seeds)) > 0
+
+
+@pytest.mark.parametrize("path", [b"/v1/chat/completions", b"/v1/embeddings"])
+async def test_a_header_that_is_not_utf_8_fails_nothing(upstream, running, path):
+    async with raw(running.port, post(running.body(), b"X-User: Ren\xe9", path=path)) as reader:
+        assert b" 200 " in await reader.readline()
+    assert upstream.requests[-1].headers["X-User"] == "René"
+
+
+async def test_http_1_0_gets_its_stream(running):
+    request = post(running.body(stream=True)).replace(b"HTTP/1.1", b"HTTP/1.0")
+    async with raw(running.port, request) as reader:
+        assert (await reader.read()).endswith(DONE)
+
+
+@pytest.mark.parametrize("finishes", [True, False])
+async def test_sigterm_lets_open_streams_finish_until_the_deadline(upstream, session, finishes):
+    gate = asyncio.Event()
+    upstream.script = lambda _: stream(chunk(content="A"), gate, chunk("stop"), DONE)
+    deadline = "60" if finishes else "0.2"
+    with serving(upstream.url, "--no-canary", "--shutdown-timeout", deadline) as proxy:
+        async with Caller(session, proxy.url).open() as response:
+            await response.content.readline()
+            proxy.process.send_signal(signal.SIGTERM)
+            await until(lambda: any("finishing" in line["event"] for line in proxy.log))
+            with pytest.raises(ConnectionRefusedError):
+                await asyncio.open_connection("127.0.0.1", proxy.port)
+            if finishes:
+                gate.set()
+                assert (await response.read()).endswith(DONE)
+            else:
+                with pytest.raises(aiohttp.ClientPayloadError):
+                    await response.read()
+        assert await asyncio.to_thread(proxy.process.wait, 30) == 0
+
+
+@pytest.mark.parametrize("kind", ["openarc", "llama.cpp"])
+async def test_no_task_outlives_its_request(pair, kind):
+    gate = asyncio.Event()
+    upstream, caller = await pair(kind, policy='match: "*"\nreproducible: pinned')
+
+    def ours():
+        codes = filter(None, (getattr(t.get_coro(), "cr_code", 0) for t in asyncio.all_tasks()))
+        names = (code.co_qualname for code in codes if "proxy/sampleguard/" in code.co_filename)
+        busy = [name for name in names if name not in ("Guard._keep_up", "follow")]
+        return busy or len(caller.proxy.guard.flights) or caller.proxy.guard.queue.running
+
+    for script in (says("A", "B"), lambda _: Reply([HALF, CUT]), gated(gate)):
+        upstream.script = script
+        for fields in ({"stream": True}, {"seed": 1, "n": 2}, {"stop": "A"}):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(caller.chat(**fields), 0.4)
+    gate.set()
+    await until(lambda: not ours())
+    assert len(upstream.bodies) >= 7
