@@ -37,6 +37,11 @@ def test_a_stream_may_end_without_done_or_a_blank_line_once_every_choice_has_fin
     assert gather(read("\n\n".join(EVENTS[:-1]).encode())).deltas[0].finish == "stop"
 
 
+def test_an_event_that_fills_one_read_is_trimmed_as_any_other():
+    data = b'data: {"choices": [{"delta": {"content": "A"}, "finish_reason": "stop"}]}\x0b\n\n'
+    assert read(data) == read(data[:9], data[9:])
+
+
 KEYS = (
     "choices delta message content tool_calls function arguments index usage type output "
     "finish_reason completion_tokens error response stop_reason"

@@ -34,7 +34,7 @@ class Reader:
             self._body.append(chunk)
             return ()
         if not self._framer.pending and sse.is_plain(chunk):
-            return self._read_data(chunk[6:], chunk)
+            return self._read_data(chunk[6:].rstrip(), chunk)
         return self._read_frames(self._framer, chunk)
 
     def close(self) -> Iterator[Event]:
