@@ -31,7 +31,8 @@ class _Markup(str):
 
 def page(status: Json) -> str:
     up = status["server"]["reachable"]
-    models = [_model(model, up) for model in status["models"]]
+    worst_first = sorted(status["models"], key=lambda model: not model["findings"])
+    models = [_model(model, up) for model in worst_first]
     if not models:
         models = [_tag("section.faint", "The server has named no model yet.")]
     return _FRAME.replace("<!-- status -->", "".join([_server(status), *models]))
@@ -62,7 +63,7 @@ def _model(model: Json, up: bool) -> _Markup:
     notices = (
         _notice(
             finding["severity"],
-            f"{finding['kind']}, {finding['level']} since {finding['since']}",
+            f"{finding['kind']}, {finding['level']} since {finding['since'][:16].replace('T', ' ')} UTC",
             finding["evidence"],
             f"Remedy: {finding['remedy']}",
         )
