@@ -13,6 +13,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+import psutil
 import uvloop
 
 from tests.bench import loads
@@ -75,6 +76,12 @@ async def main(options):
             name: (stack.enter_context(context), less)
             for name, context, less in proxies(options, server, openarc, folder)
         }
+        # The proxy under test has one core to itself. The callers and the servers share another.
+        first, *_, last = psutil.Process().cpu_affinity() * 2
+        for pid in (os.getpid(), server.process.pid, openarc.process.pid):
+            loads.confine(pid, first)
+        for proxy, _ in running.values():
+            loads.confine(proxy.process.pid, last)
         rounds, idle = defaultdict(list), {}
         for name, (proxy, _) in running.items():
             await loads.send(proxy.url, [loads.chat(), loads.stream(10)] * 20)

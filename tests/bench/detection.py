@@ -67,6 +67,10 @@ def findings(log, level):
     return Counter(line["kind"] for line in log if line.get("certainty") == level)
 
 
+def listed(counts):
+    return ", ".join(f"{count} `{kind}`" for kind, count in counts.items()) or 0
+
+
 async def requests_to_find(upstream, kind, *, canary):
     """A caller asks for one story again and again, for `seed_ignored` with one seed."""
     seed = {"seed": 1} if kind == "seed_ignored" else {}
@@ -109,15 +113,16 @@ async def canary_alarms(models):
                         await canary_done(log)
                 alarms += findings(log, "confirmed")
                 refuted += any("frozen" in line.get("refuted", ()) for line in log)
-        row(name, CANARY_RUNS, refuted, dict(alarms) or 0)
+        row(name, CANARY_RUNS, refuted, listed(alarms))
 
 
 async def traffic_alarms(models):
     """A proxy with no canary stands before one that has, so both judge the same replies."""
-    table("Healthy model", "Load", "Identical repeats", "Canary off: time suspected", "Confirmed")
+    suspected = f"Canary off: requests of {REQUESTS_A_LOAD} under a finding"
+    table("Healthy model", "Load", "Identical repeats", suspected, "Confirmed")
     for name, engine in models.items():
         for load, make in LOADS.items():
-            rng, suspected = random.Random(1), 0
+            rng, standing = random.Random(1), Counter()
             with capture_logs() as log:
                 async with (
                     pipelines.serve(engine) as url,
@@ -126,10 +131,9 @@ async def traffic_alarms(models):
                 ):
                     for _ in range(REQUESTS_A_LOAD):
                         assert (await caller.chat(**make(rng))).status == 200
-                        suspected += bool(await caller.findings())
+                        standing.update(list(await caller.findings()))
                     identical = await caller.metric("repeats_total", outcome="identical")
-            alarms = dict(findings(log, "confirmed")) or 0
-            row(name, load, int(identical), f"{suspected} of {REQUESTS_A_LOAD}", alarms)
+            row(name, load, int(identical), listed(standing), listed(findings(log, "confirmed")))
 
 
 async def main(folder):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import os
 import random
 import secrets
 import sys
@@ -59,6 +60,11 @@ async def send(url, bodies, at_once=1):
     async with aiohttp.ClientSession(connector=connector, headers=headers) as session:
         await asyncio.gather(*(caller(session) for _ in range(at_once)))
     return seconds
+
+
+def confine(pid, core):
+    for thread in psutil.Process(pid).threads():
+        os.sched_setaffinity(thread.id, {core})
 
 
 def _family(running):

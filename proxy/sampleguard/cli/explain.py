@@ -26,6 +26,13 @@ _RULES = {
     "budget": "the policy's thinking budget",
     "template": "mended for the chat template",
     "proxy": "done by the proxy",
+    "stop": "so that the proxy can stop the reply",
+    "tool_calls": "this server's tool calls are only right unstreamed",
+    "response_format": "the format is asked for in the system message",
+    "not_enforced": "asked for, and not enforced",
+    "reproducible": "for a reproducible answer",
+    "null": "this server takes no null",
+    "seed": "so that the seed takes effect",
 }
 _WIDEST_VALUE = 32
 

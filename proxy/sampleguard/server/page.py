@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import html
+from datetime import datetime
 from pathlib import Path
 
 from sampleguard.codec import Json
@@ -63,7 +64,7 @@ def _model(model: Json, up: bool) -> _Markup:
     notices = (
         _notice(
             finding["severity"],
-            f"{finding['kind']}, {finding['level']} since {finding['since'][:16].replace('T', ' ')} UTC",
+            f"{finding['kind']}, {finding['level']} since {_when(finding['since'])}",
             finding["evidence"],
             f"Remedy: {finding['remedy']}",
         )
@@ -72,6 +73,10 @@ def _model(model: Json, up: bool) -> _Markup:
     tables = (_table(title, model[key], label) for key, title, label in _TABLES if model[key])
     heading = _tag("header", _tag("h2", model["name"]), *badges, _tag("span.faint", about))
     return _tag("section", heading, *notices, _tag("div.counts", *tables))
+
+
+def _when(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment):%Y-%m-%d %H:%M} UTC"
 
 
 def _table(title: str, counts: list[Json], label: str) -> _Markup:
