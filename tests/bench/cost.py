@@ -57,14 +57,14 @@ def proxies(options, server, openarc, folder):
 
 
 async def one_round(proxy, server, less):
-    requests, tokens, images = 3000 // less, 1000 // less, 40 // less
+    requests, tokens, images = 800 // less, 200 // less, 10 // less
     asked = [loads.chat(f"{number} {loads.PROSE * 12}") for number in range(requests)]
     costs = [await loads.cpu_of(proxy, asked, 8) / requests * 1e6]
     for thinks in (False, True):
         streams = [loads.stream(tokens, 0.004, thinks=thinks)] * 6
         costs += [await loads.cpu_of(proxy, streams, 6) / (6 * tokens) * 1e6]
     costs += [await loads.cpu_of(proxy, [loads.image()] * images) / images * 1e3]
-    waits = [median(await loads.send(each.url, asked[:200])) for each in (proxy, server)]
+    waits = [median(await loads.send(each.url, asked[:60])) for each in (proxy, server)]
     return [*costs, (waits[0] - waits[1]) * 1e3]
 
 
@@ -102,5 +102,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--vllm-router")
     parser.add_argument("--litellm")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     uvloop.run(main(parser.parse_args()))

@@ -24,6 +24,7 @@ from tests.support.data import recordings
 
 TRIALS, CANARY_RUNS, REQUESTS_A_LOAD = 5, 150, 200
 PROMPTS = sorted({each["prompt"] for each in recordings("healthy-repeats")})
+COUNT = "Count from 1 to 20, separated by commas."
 INVOICE = "Invoice 2291, from Harbour Supplies Ltd, 14 March: 12 ropes at 8.50, VAT 20.40."
 
 
@@ -46,6 +47,7 @@ LOADS = {
     "16 prompts, temperature 0.1": lambda rng: said(rng.choice(PROMPTS), temperature=0.1),
     "one-word answers": one_word,
     "one extraction, temperature 0.7": lambda _: said(f"As JSON: {INVOICE}", temperature=0.7),
+    "one prompt with one answer, temperature 0.7": lambda _: said(COUNT, temperature=0.7),
     "greedy and seeded reruns": reruns,
 }
 

@@ -8,6 +8,7 @@ import random
 import secrets
 import sys
 import time
+from pathlib import Path
 
 import aiohttp
 import psutil
@@ -73,7 +74,9 @@ def _family(running):
 
 
 def cpu_seconds(running):
-    return sum(sum(process.cpu_times()[:2]) for process in _family(running))
+    """From Linux's scheduler, which counts nanoseconds where `times` counts hundredths."""
+    threads = (t for p in _family(running) for t in Path(f"/proc/{p.pid}/task").iterdir())
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
 def megabytes(running):

@@ -113,6 +113,17 @@ async def test_a_seeded_reply_that_parts_late_is_drift_and_not_a_dead_seed(pair)
     assert await caller.findings() == {"greedy_drift": "suspected"}
 
 
+async def test_a_seed_that_has_repeated_may_part_once_without_being_blamed(pair):
+    upstream, caller = await pair(script=models.healthy)
+    for _ in range(2):
+        await caller.chat(seed=1)
+    upstream.script = models.ignores_seeds
+    await caller.chat(seed=1)
+    assert await caller.findings() == {"greedy_drift": "suspected"}
+    await caller.chat(seed=1)
+    assert "seed_ignored" in await caller.findings()
+
+
 async def test_tokens_without_text_are_suspected_until_text_comes(pair):
     upstream, caller = await pair(script=models.nan_logits)
     for script, expected in ((models.nan_logits, {"degenerate": "suspected"}), (says("Hi"), {})):

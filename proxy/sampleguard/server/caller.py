@@ -60,6 +60,14 @@ def decompress(request: web.BaseRequest, data: bytes, settings: Settings) -> byt
     return data
 
 
+def write_chunk(transport: asyncio.Transport, data: bytes) -> bool:
+    """Write one HTTP chunk if that takes no wait. It spares each token five calls in aiohttp."""
+    if transport.get_write_buffer_size() + len(data) >= _LOW_WATER or transport.is_closing():
+        return False
+    transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+    return True
+
+
 async def write(
     request: web.BaseRequest, response: web.StreamResponse, data: bytes, patience: float
 ) -> None:

@@ -123,10 +123,12 @@ class Guarded:
         response = web.StreamResponse(headers=headers)
         try:
             await response.prepare(request)
+            direct = "Transfer-Encoding" in response.headers and request.transport
             try:
                 while event:
                     receipt.count(event)
-                    if data := writer.write(event):
+                    data = writer.write(event)
+                    if data and not (direct and caller.write_chunk(direct, data)):
                         await caller.write(request, response, data, patience)
                     event = await anext(events, None)
                 ending = writer.close()

@@ -12,7 +12,8 @@ MAX_PROMPTS = 8192
 
 _REPLIES_KEPT = 4
 _FROZEN_AT = 3.5
-_MOST_CREDIT = 4.0
+_MOST_CREDIT = 4
+_TOO_LONG_FOR_CHANCE = 16
 _DRIFTS_TO_CONFIRM = 3
 _STEADY_TO_CLEAR = 50
 _BLANKS_TO_SUSPECT = 2
@@ -35,6 +36,8 @@ class _Record:
     """By whether the server got a seed."""
     excused: set[int] = field(default_factory=set)
     seed_works: bool = False
+    seed_credit: int = 0
+    """Seeded reruns that agreed, less those that parted early."""
     drifts: int = 0
     steady: int = 0
     blanks: int = 0
@@ -137,13 +140,18 @@ class Traffic:
         record = self._record(model)
         if before.reply == now.reply:
             record.steady += 1
+            if not greedy and now.tokens >= _TOO_LONG_FOR_CHANCE:
+                record.seed_credit = min(record.seed_credit + 1, _MOST_CREDIT)
             if record.steady >= _STEADY_TO_CLEAR:
                 record.drifts = 0
                 self._findings.clear(model, "greedy_drift", "reruns agree")
                 self._findings.clear(model, "seed_ignored", "reruns agree")
             return
         record.steady = 0
-        if not greedy and before.head != now.head and not record.seed_works:
+        early = not greedy and before.head != now.head
+        if early and record.seed_credit:  # A prompt cache can part them too, now and then.
+            record.seed_credit, early = record.seed_credit - 1, False
+        if early and not record.seed_works:
             evidence = "One request with one seed gave replies that differ from their first tokens."
             self._raise(model, Finding("seed_ignored", "suspected", evidence))
         elif greedy or not self._findings.get(model, "seed_ignored"):
