@@ -100,7 +100,7 @@ async def test_a_gateway_with_nothing_behind_it_is_not_taken_for_a_generic_serve
     assert (answer.status, upstream.bodies) == (503, [])
 
 
-@pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/", "/v3"])
+@pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/", "/v3", "/v1/chat/completions"])
 async def test_the_url_may_be_typed_loosely(server, proxy, ending):
     upstream = await server("openarc")
     await (await proxy(f"127.0.0.1:{upstream.port}{ending}")).chat()

@@ -48,6 +48,13 @@ def test_a_port_in_use_gives_one_clear_line():
     assert result.stderr == f"sampleguard: cannot listen on {address}: address already in use\n"
 
 
+def test_a_proxy_pointed_at_itself_does_not_start():
+    port = free_port()
+    result = sampleguard("serve", "--upstream", f"localhost:{port}", "--listen", f":{port}")
+    assert result.returncode == 2
+    assert "own address" in result.stderr
+
+
 async def test_flags_can_come_from_the_environment_and_the_log_is_json(server, session):
     upstream, port = await server(), free_port()
     environment = os.environ | {

@@ -56,6 +56,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, data):
         ("defaults: {top_p: 0,9}", 2, "not a comma"),
         ("defaults: {temperature: .nan}", 2, "temperature"),
         ("clamp:\n  max_tokens: [9, 1]", 3, "lower bound must come first"),
+        ("clamp: {max_tokens: 4096}", 2, "must be [lowest, highest]"),
         ("extends: qwen35", 2, "did you mean 'qwen3.5'?"),
         ("extends: mine", 2, "circle: mine -> mine"),
         ("extends: gpt-oss\nreasoning:\n  budget: 100", 4, "stop thinking"),

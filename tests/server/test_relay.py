@@ -195,3 +195,6 @@ async def test_observe_refuses_nothing_and_claims_no_seed(pair):
     assert refused.headers["X-Sampleguard-Changes"] == "top_p=refused (invalid_value)"
     assert "X-Sampleguard-Seed" not in seedless.headers
     assert await caller.metric("repeats_total", outcome="identical") == 1
+    mistyped = await caller.chat(temperature="hot")
+    assert mistyped.headers["X-Sampleguard-Changes"] == "temperature=refused (invalid_type)"
+    assert (mistyped.status, await caller.metric("errors_total")) == (200, 0)

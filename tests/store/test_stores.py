@@ -96,7 +96,7 @@ async def test_a_damaged_answer_is_an_error_until_it_is_refreshed(store, pair):
 async def test_the_file_is_made_only_by_a_pin_and_for_its_owner_alone(pair, state_home):
     _, caller = await pair(policy=PINNED)
     await caller.chat(temperature=0.7)
-    assert (await command("pins", "count")).stdout.split() == ["0", "in", "all"]
+    assert f"no answer store at {state_home}" in (await command("pins", "clear")).stderr
     assert not state_home.exists()
     await caller.chat(temperature=0)
     files = list((state_home / "sampleguard").iterdir())
@@ -178,7 +178,7 @@ async def test_a_valkey_that_is_down_or_full_is_named_and_may_come_back(pair, tm
         assert (await caller.chat(temperature=0)).status == 200
 
 
-@pytest.mark.parametrize("url", ["postgres://u:hunter2@db", "valkey://:hunter2@db:port"])
+@pytest.mark.parametrize("url", ["postgres://u:hunter2@db", "valkey://:hunter2@db:port", "db:6379"])
 def test_a_wrong_url_is_one_line_at_the_start(url):
     result = sampleguard("serve", "--upstream", "127.0.0.1:1", "--store", url)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)

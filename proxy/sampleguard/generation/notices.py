@@ -29,6 +29,8 @@ class Notices:
         )
         if self._survey.wants_key:
             self._once("the server wants a key; give --upstream-key so that the canary can run")
+        elif backend.models is None:
+            self._once("the server has no list of models; if requests fail, check --upstream")
 
     def model_found(self, model: str, policy: Policy) -> None:
         if policy.name:

@@ -163,6 +163,8 @@ def _describe(fault: ErrorDetails) -> str:
         return _unknown_key(keys)
     if isinstance(value, str) and re.fullmatch(r"-?\d+,\d+", value):
         return f"{where}: {_DECIMAL_COMMA}"
+    if "clamp" in keys[:-1] and fault["type"] in ("tuple_type", "missing", "too_long"):
+        return f"{where} must be [lowest, highest]"
     if fault["type"] == "model_type":
         return f"{where} must hold keys with values, such as `key: value`"
     cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")

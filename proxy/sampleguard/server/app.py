@@ -82,6 +82,8 @@ async def running(settings: Settings) -> AsyncIterator[Proxy]:
             proxy.admin_url = site.name
         site = await _listen(stack, proxy.public, "--listen", settings.listen, idle)
         proxy.url, proxy.admin_url = site.name, proxy.admin_url or site.name
+        if proxy.guard.client.address.is_at(proxy.url):
+            raise SetupError("--upstream is the proxy's own address; give the server's")
         log.info("listening", url=proxy.url, status=f"{proxy.admin_url}/sampleguard/")
         if settings.policies:
             following = asyncio.create_task(reload.follow(proxy.guard, settings.policies, stamp))

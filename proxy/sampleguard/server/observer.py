@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import structlog
@@ -30,14 +31,20 @@ class Observer:
         self._transcript = Transcript()
 
     async def study(self, http: web.BaseRequest, data: bytes) -> None:
-        receipt = self._receipt
+        receipt, refusal = self._receipt, None
         with self._harmless():
-            body, _ = decode_request(caller.decompress(http, data, self._guard.settings))
+            try:
+                body, _ = decode_request(caller.decompress(http, data, self._guard.settings))
+            except ApiError as error:
+                body, refusal = {}, error
             request = await self._guard.request(receipt.api, body)
             receipt.model = request.model
-            receipt.plan = self._plan = as_asked(request)
-            receipt.seed = self._plan.sampling.seed
+            receipt.plan = as_asked(replace(request, body={}))
             try:
+                if refusal:
+                    raise refusal
+                receipt.plan = self._plan = as_asked(request)
+                receipt.seed = self._plan.sampling.seed
                 receipt.plan = make_plan(request)
             except ApiError as error:
                 field = error.param if error.param in LOGGED_FIELDS else "body"

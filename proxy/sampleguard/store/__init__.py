@@ -1,6 +1,7 @@
 """Where pinned answers are kept. A store holds bytes, and knows nothing of what they say."""
 
 import os
+import re
 from pathlib import Path
 
 from sampleguard.errors import SetupError
@@ -18,6 +19,10 @@ def store_at(place: str | None, *, days: float = _FOR_EVER, mib: int = 1024) -> 
     if not place:
         state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
         place = str(state / "sampleguard" / "answers.sqlite")
+    if re.fullmatch(r"[\w.-]+:\d+(/\d*)?", place):
+        raise SetupError(
+            f"--store {place} would be a file's name; for Valkey, start with valkey://"
+        )
     if "://" not in place:
         # Unlike Path's, this expanduser does not raise for a user who has no home.
         return Sqlite(Path(os.path.expanduser(place)), seconds, mib << 20)  # noqa: PTH111

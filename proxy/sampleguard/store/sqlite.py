@@ -67,8 +67,7 @@ class Sqlite:
         return await self._run(write)
 
     async def count(self) -> Counter[str]:
-        if not self._path.exists():
-            return Counter()
+        self._must_exist()
         query = "SELECT model, count(*) FROM answers WHERE stored >= ? GROUP BY model"
         return await self._run(lambda db: Counter(dict(db.execute(query, [self._expiry]))))
 
@@ -78,7 +77,8 @@ class Sqlite:
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # The log has copies of them.
             return gone.rowcount
 
-        return await self._run(delete) if self._path.exists() else 0
+        self._must_exist()
+        return await self._run(delete)
 
     async def close(self) -> None:
         if self._connection:
@@ -88,6 +88,10 @@ class Sqlite:
     @property
     def _expiry(self) -> float:
         return time.time() - self._max_seconds
+
+    def _must_exist(self) -> None:
+        if not os.access(self._path, os.F_OK):
+            raise StoreError(f"there is no answer store at {self._path}; give the proxy's --store")
 
     def _find(self, db: sqlite3.Connection, key: Key) -> bytes | None:
         query = "SELECT CAST(answer AS BLOB) FROM answers WHERE digest = ? AND stored >= ?"

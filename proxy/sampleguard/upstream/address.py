@@ -7,6 +7,8 @@ from yarl import URL
 
 from sampleguard.errors import SetupError
 
+_PASTED_ROUTE = re.compile(r"(?<=/v[13])/(chat/completions|completions|responses|messages|models)$")
+
 
 @dataclass(frozen=True)
 class Address:
@@ -29,9 +31,16 @@ class Address:
             raise SetupError(
                 f"--upstream must be a URL such as http://localhost:8000, not {typed!r}"
             )
-        path = url.raw_path.rstrip("/")
+        path = _PASTED_ROUTE.sub("", url.raw_path.rstrip("/"))
         prefix = path[-3:] if path.endswith(("/v1", "/v3")) else None
         return cls(f"{url.origin()}{path.removesuffix(prefix or '')}", prefix)
+
+    def is_at(self, listening: str) -> bool:
+        """Whether this plainly names a listener on this machine, given by its URL."""
+        there, here = URL(self.root), URL(listening)
+        local = ("localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
+        same_host = there.host == here.host or (there.host in local and here.host in local)
+        return same_host and there.port == here.port
 
     def url(self, target: str) -> URL:
         """Joined as text: a URL library would re-encode the target, or take `//x` for a host."""
