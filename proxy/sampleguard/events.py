@@ -53,6 +53,10 @@ class Event(Struct, frozen=True):
     whole: bool = False
     """Whether this is an entire unstreamed reply."""
 
+    @property
+    def has_text(self) -> bool:
+        return any(delta.content or delta.reasoning or delta.calls for delta in self.deltas)
+
     def with_deltas(self, deltas: tuple[Delta, ...]) -> "Event":
         return self if deltas == self.deltas else replace(self, deltas=deltas, raw=None)
 

@@ -5,6 +5,7 @@ import base64
 import json
 
 import pytest
+from aiohttp import web
 
 from sampleguard.upstream import credentials
 from tests.support.callers import until
@@ -195,6 +196,20 @@ async def test_a_key_that_only_generation_asks_for_is_checked_too(pinned, monkey
     upstream.script = lambda _: document({"detail": "Invalid API key"}, 401)
     assert (await caller.chat(seed=1)).status == 401
     assert upstream.probes == [{}]
+
+
+@pytest.mark.parametrize(("status", "told"), [(302, 401), (400, 400), (500, 500)])
+async def test_a_gateway_may_turn_a_caller_away_in_any_words(pinned, monkeypatch, status, told):
+    async def gateway(request):
+        if "Cookie" in request.headers:
+            return web.Response(status=status)
+        return web.json_response({"data": [{"id": "smol"}]})
+
+    upstream, caller = await pinned("generic")
+    await caller.chat({"Cookie": "old"}, seed=1)
+    monkeypatch.setattr(credentials, "GOOD_FOR", 0)
+    upstream.routes["/v1/models"] = gateway
+    assert (await caller.chat({"Cookie": "old"}, seed=1)).status == told
 
 
 async def test_a_browser_can_read_a_replay(pinned):

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.support.callers import until
-from tests.support.servers import DONE, chunk, document, gated, says, stream
+from tests.support.servers import CUT, DONE, Reply, chunk, document, gated, says, stream
 
 
 async def waiting(caller, count):
@@ -158,3 +158,51 @@ async def test_an_exclusive_request_runs_alone_and_nobody_passes_it(server, prox
     assert (upstream.bodies[2]["seed"], caller.proxy.guard.queue.waiting) == (1, 1)
     gates[1].set()
     assert [answer.status for answer in await asyncio.gather(alone, after)] == [200, 200]
+
+
+async def test_a_request_that_unloads_the_model_after_its_caller_left_is_barred_too(pair):
+    gate = asyncio.Event()
+
+    def fatal(_):
+        upstream.unload("smol")
+        return document({"detail": "It broke"}, 500)
+
+    upstream, caller = await pair("openarc", script=gated(gate, fatal))
+    leaver = asyncio.create_task(caller.chat())
+    await until(lambda: upstream.busy)
+    leaver.cancel()
+    await until(lambda: caller.metric("requests_total", code="499"))
+    waiter = asyncio.create_task(caller.chat(user="next"))
+    await waiting(caller, 1)
+    gate.set()
+    assert (await waiter).error["code"] == "model_unloaded"
+    upstream.load("smol")
+    assert (await caller.chat()).error["code"] == "request_unloads_model"
+    assert len(upstream.bodies) == 1
+
+
+async def test_an_unload_that_cuts_one_connection_ends_the_other_requests_too(pair):
+    def script(body):
+        if "user" not in body:
+            return asyncio.Event().wait()
+        upstream.unload("smol")
+        return Reply([b"{", CUT])
+
+    upstream, caller = await pair("openarc", script=script, concurrency=2)
+    other = asyncio.create_task(caller.chat())
+    await until(lambda: upstream.busy)
+    await caller.chat(user="fatal")
+    assert (await asyncio.wait_for(other, 30)).error["code"] == "model_unloaded"
+
+
+async def test_a_leg_waits_for_the_drain_of_the_one_before(pair):
+    gate = asyncio.Event()
+    reply = stream(chunk(content="A, B"), gate, chunk("stop"), DONE)
+    settings = {"backend": "genai", "concurrency": 1, "on_disconnect": "drain"}
+    upstream, caller = await pair(script=lambda _: reply, **settings)
+    async with caller.open(n=2, stop=",") as response:
+        await response.content.readline()
+        await asyncio.sleep(0.2)
+        gate.set()
+        await response.read()
+    assert (len(upstream.bodies), upstream.most_busy) == (2, 1)

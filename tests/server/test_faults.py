@@ -94,15 +94,34 @@ async def test_a_server_that_hangs_is_stalled_until_it_answers(upstream, running
     assert await running.findings() == {}
 
 
-async def test_a_long_prompt_is_given_longer(pair):
-    async def slow(body):
-        await asyncio.sleep(3.5)
-        return says("A")(body)
+@pytest.mark.parametrize("opening", [b"", chunk(role="assistant")])
+async def test_a_long_prompt_is_given_longer(pair, opening):
+    read = asyncio.Event()
+    reply = stream(opening, read, chunk("stop", content="A"), DONE)
+    upstream, caller = await pair(script=lambda _: reply, timeout=0.1)
+    prompt = [{"role": "user", "content": "Hi " * 2000}]
+    long = asyncio.create_task(caller.chat(messages=prompt, stream=True))
+    await until(lambda: upstream.busy)
+    assert (await caller.chat(stream=True)).error["code"] == "stalled"
+    read.set()
+    assert (await long).content == "A"
 
-    _, caller = await pair(script=slow, timeout=0.1)
-    prompts = ([{"role": "user", "content": text}] for text in ("Hi", "Hi " * 2000))
-    answers = await asyncio.gather(*(caller.chat(messages=m, stream=True) for m in prompts))
-    assert [answer.status for answer in answers] == [504, 200]
+
+async def test_others_answers_do_not_keep_a_hung_request_past_the_longest_silence(pair):
+    hang = gated(asyncio.Event())
+    _, caller = await pair(script=lambda b: (hang if "user" in b else says("A"))(b), max_timeout=1)
+    hung = asyncio.create_task(caller.chat(user="hangs"))
+    async with asyncio.timeout(30):
+        while not hung.done():
+            await caller.chat()
+    assert hung.result().status == 504
+
+
+async def test_a_slow_caller_is_not_taken_for_a_silent_server(pair):
+    _, caller = await pair(script=says(*[LONG[:100_000]] * 200), timeout=1)
+    async with caller.open() as response:
+        await asyncio.sleep(3)
+        assert (await response.read()).endswith(DONE)
 
 
 async def test_a_server_that_closes_idle_connections_fails_nobody(upstream, running):

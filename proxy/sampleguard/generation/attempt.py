@@ -31,8 +31,10 @@ class Attempt:
         self._flights = flights
 
     async def __call__(self, plan: Plan, exchange: Exchange) -> Events:
+        if exchange.drain:
+            await exchange.drained()
         flight = self._launch(plan, exchange)
-        reader = None
+        reader, writing = None, False
         try:
             response = await flight.response()
             headers = end_to_end(response.headers, same_body=False)
@@ -46,8 +48,10 @@ class Attempt:
             streamed = is_stream(headers.get("Content-Type", ""), asked=_streams(plan))
             reader = Reader(plan.route, streamed=streamed)
             while not reader.done and (chunk := await flight.read()):
-                flight.patience = min(flight.patience, self._settings.timeout)
                 for event in reader.feed(chunk):
+                    if not writing and event.has_text:  # A role or a ping may precede the prompt.
+                        writing = True
+                        flight.patience = min(flight.patience, self._settings.timeout)
                     yield event
             for event in reader.close():
                 yield event
@@ -60,7 +64,9 @@ class Attempt:
                 flight.patience, flight.doom = 1, ApiError(502, "The stream was left open.")
                 self._flights.leave(flight, drain=True)
             else:
-                exchange.drain = self._flights.leave(flight, drain=self._drains(plan))
+                exchange.drain = self._flights.leave(
+                    flight, drain=self._drains(plan), if_it_fails=exchange.if_drain_fails
+                )
 
     def _launch(self, plan: Plan, exchange: Exchange) -> Flight:
         backend, settings = plan.request.backend, self._settings

@@ -50,7 +50,7 @@ class Guard:
         self.notices = Notices(self.survey)
         self.findings = Findings()
         self.queue = Queue(settings)
-        self.flights = Flights()
+        self.flights = Flights(settings.max_timeout)
         self.traffic = Traffic(
             self.findings, lambda model, found: self._canary.suspect(model, found)
         )
@@ -135,7 +135,7 @@ class Guard:
         if not before or (before.name, before.version) != (now.name, now.version):
             self.notices.server_found(now, self.client.address)
         if now.unloads and now.models is not None:
-            for model in had.keys() - has.keys():
+            for model in (had.keys() | now.dropped) - has.keys():
                 self.queue.turn_away(model, unloaded(now))
                 self.flights.doom(model, unloaded(now))
         for model in self.survey.labels:

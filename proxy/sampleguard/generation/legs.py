@@ -33,7 +33,7 @@ class _Joint:
     def take(self, event: Event, *deltas: Delta) -> Event:
         self._wire = self._wire or event.wire
         self._usage = event.usage or self._usage
-        self._deltas += bool(event.deltas) and (self._deltas > 0 or _says_something(event))
+        self._deltas += bool(event.deltas) and (self._deltas > 0 or event.has_text)
         return Event(deltas, wire=self._wire) if event.wire else event
 
     def end_leg(self) -> Event:
@@ -116,7 +116,3 @@ def _with_notes(body: Json, notes: str) -> Json:
     else:
         messages.append(added)
     return body | {"messages": messages}
-
-
-def _says_something(event: Event) -> bool:
-    return any(delta.content or delta.reasoning or delta.calls for delta in event.deltas)

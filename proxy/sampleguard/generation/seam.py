@@ -9,6 +9,7 @@ from multidict import CIMultiDict
 
 from sampleguard.events import Event
 from sampleguard.sampling import Plan
+from sampleguard.upstream.flights import Inquest
 
 
 @dataclass(slots=True)
@@ -25,10 +26,17 @@ class Exchange:
     reply_headers: CIMultiDict[str] = field(default_factory=CIMultiDict)
     drain: asyncio.Task[None] | None = None
     """Reads the end of a generation that nobody wants, while the server is still busy with it."""
+    if_drain_fails: Inquest | None = None
     waited: float = 0
     replay: str | None = None
     repeats: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+
+    async def drained(self) -> None:
+        """Wait until the server is done with the leg before, which used this same slot."""
+        if self.drain:
+            await asyncio.wait([self.drain])
+            self.drain = None
 
 
 Events: TypeAlias = AsyncGenerator[Event, None]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from contextlib import aclosing
+from functools import partial
 
 from xxhash import xxh3_128_intdigest
 
@@ -29,8 +30,7 @@ class Unloads:
 
     async def guard(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
         model = plan.request.model
-        if exchange.drain:
-            await asyncio.wait([exchange.drain])  # The leg before this one still has the worker.
+        await exchange.drained()
         backend = await self._survey.refresh()
         listed = model in (backend.models or ())
         if not listed and (model in backend.dropped or self._findings.get(model, "model_unloaded")):
@@ -41,6 +41,7 @@ class Unloads:
                 f"{BARRED_FOR // 60} minutes. The server's log has the cause."
             )
             raise ApiError(400, message, code="request_unloads_model")
+        exchange.if_drain_fails = partial(self._unloaded_by, plan) if listed else None
         try:
             async with aclosing(inner(plan, exchange)) as events:
                 async for event in events:
@@ -49,20 +50,22 @@ class Unloads:
             if not listed and backend.models is not None and error.code == "empty_reply":
                 message = f"{backend.title} has no such model loaded; GET /v1/models lists them."
                 raise ApiError(404, message, "model", "model_not_found") from error
-            if listed and error.status in (500, 502) and await self._went(model):
-                self._bar(plan)
-                evidence = "A generation failed, and the server then no longer listed the model."
-                finding = Finding("model_unloaded", "confirmed", evidence)
-                self._findings.report(self._survey.label(model), finding)
+            if listed and error.status in (500, 502) and await self._unloaded_by(plan):
                 raise unloaded(backend, error) from error
             raise
 
-    async def _went(self, model: str) -> bool:
+    async def _unloaded_by(self, plan: Plan) -> bool:
+        """After a failed generation: if the model has gone, say so, and bar the request."""
+        model = plan.request.model
         with contextlib.suppress(ApiError):
             for pause in _LOOK_AFTER:
                 await asyncio.sleep(pause)
                 models = (await self._survey.refresh()).models
                 if models is not None and model not in models:
+                    self._bar(plan)
+                    evidence = "A generation failed, and the server then stopped listing the model."
+                    finding = Finding("model_unloaded", "confirmed", evidence)
+                    self._findings.report(self._survey.label(model), finding)
                     return True
         return False
 

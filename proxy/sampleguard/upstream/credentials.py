@@ -15,6 +15,8 @@ from sampleguard.upstream.survey import Survey
 
 GOOD_FOR = 60
 _MOST_KEPT = 4096
+_NO_SUCH_ROUTE = (400, 404, 405)
+_BAD_BODY = (400, 404, 412, 422, 500)
 
 # A key may travel in any header, so all count but these, which say nothing of who is asking.
 _NO_CREDENTIAL = re.compile(
@@ -57,13 +59,18 @@ class Credentials:
         headers["User-Agent"] = self._client.own_headers["User-Agent"]
         headers["Content-Type"] = "application/json"
         # Some servers list their models for anyone, and some read a body before they read a key.
-        for path, body in (("models", None), (api.path, None if backend.keys_gets else b"{}")):
+        # Each may say that there is no such route, or no such body, but not turn the caller away.
+        for path, body, harmless in (
+            ("models", None, _NO_SUCH_ROUTE if backend.models is None else ()),
+            (api.path, None, _NO_SUCH_ROUTE) if backend.keys_gets else (api.path, b"{}", _BAD_BODY),
+        ):
             try:
                 answer = await self._client.ask(f"{backend.prefix}/{path}{query}", headers, body)
             except TimeoutError as error:
                 raise self._client.unreachable(error) from error
             except TRANSPORT_ERRORS as error:
                 raise self._survey.lost(error) from error
-            if answer.status in (401, 402, 403, 407, 429, 502, 503, 504):
-                raise server_error(answer.status, encode(answer.body))
+            if answer.status >= 300 and answer.status not in harmless:
+                status = answer.status if answer.status >= 400 else 401  # As to a login page.
+                raise server_error(status, encode(answer.body) if answer.body else b"")
         self.accepted(who, now)

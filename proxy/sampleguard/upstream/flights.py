@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeAlias
 
 from aiohttp import ClientResponse
 
@@ -12,6 +12,8 @@ from sampleguard.errors import ApiError
 from sampleguard.upstream.client import TRANSPORT_ERRORS, read_some
 
 _LAST_WORDS = 2.0
+
+Inquest: TypeAlias = Callable[[], Awaitable[object]]
 
 
 class Flight:
@@ -25,6 +27,8 @@ class Flight:
         self.heard: float | None = None
         """When the server last spoke, to the nearest sweep. None if it has since the last one."""
         self.begun = False
+        self.listening = True
+        """False while a slow caller holds us up: that silence is not the server's."""
         self.doom: ApiError | None = None
         """What its silence will be put down to, if not to a stall."""
         self._sending = asyncio.create_task(sending)
@@ -44,13 +48,12 @@ class Flight:
 
     async def read(self) -> bytes:
         response = self._response or await self.response()
-        # While a slow caller holds us up, the silence is not the server's.
-        self.heard = None
+        self.listening = True
         try:
             chunk = await response.content.readany()
         except TRANSPORT_ERRORS:
             chunk = await read_some(response)
-        self.heard, self.begun = None, True
+        self.heard, self.begun, self.listening = None, True, False
         return chunk
 
     @property
@@ -81,7 +84,8 @@ class Flight:
 class Flights:
     """All of them. One sweep a second does the work of a timer for each token."""
 
-    def __init__(self) -> None:
+    def __init__(self, longest_silence: float) -> None:
+        self._longest_silence = longest_silence
         self._flights: set[Flight] = set()
         self._drains: set[asyncio.Task[None]] = set()
         self._progress: dict[str, float] = {}
@@ -92,12 +96,14 @@ class Flights:
     def add(self, flight: Flight) -> None:
         self._flights.add(flight)
 
-    def leave(self, flight: Flight, *, drain: bool) -> asyncio.Task[None] | None:
+    def leave(
+        self, flight: Flight, *, drain: bool, if_it_fails: Inquest | None = None
+    ) -> asyncio.Task[None] | None:
         """Returns the task that reads the rest, if there is a rest and it is to be read."""
         if flight.over or not drain:
             self._land(flight)
             return None
-        task = asyncio.create_task(self._drain(flight))
+        task = asyncio.create_task(self._drain(flight, if_it_fails))
         self._drains.add(task)
         task.add_done_callback(self._drains.discard)
         return task
@@ -111,17 +117,18 @@ class Flights:
         """Fail those that have been silent for too long. Returns the models that have stalled."""
         now, stalled = time.monotonic(), []
         progress = {f.model: self._progress.get(f.model, 0.0) for f in self._flights}
-        heard = {f: now if f.heard is None else f.heard for f in self._flights}
+        heard = {f: (f.listening and f.heard) or now for f in self._flights}
         for flight, since in heard.items():
             flight.heard = since
             if flight.begun:
                 progress[flight.model] = max(progress[flight.model], since)
         self._progress = progress
         for flight, since in heard.items():
-            if not flight.begun:  # It may be in the server's queue, which moves while others do.
-                since = max(since, progress[flight.model])
-            if now - since > flight.patience and not flight.over:
-                message = f"The server sent nothing for {flight.patience:.0f} s."
+            # One that has not begun may be in the server's queue, which moves while others do.
+            moved = since if flight.begun else max(since, progress[flight.model])
+            overdue = now - moved > flight.patience or now - since > self._longest_silence
+            if overdue and not flight.over:
+                message = f"The server sent nothing for {now - since:.0f} s."
                 flight.fail(flight.doom or ApiError(504, message, code="stalled"))
                 if not flight.doom:
                     stalled.append(flight.model)
@@ -132,13 +139,18 @@ class Flights:
             task.cancel()
         await asyncio.gather(*self._drains, return_exceptions=True)
 
-    async def _drain(self, flight: Flight) -> None:
+    async def _drain(self, flight: Flight, if_it_fails: Inquest | None) -> None:
+        sound, end = False, b""
         try:
             with contextlib.suppress(ApiError, *TRANSPORT_ERRORS):
-                while await flight.read():
-                    pass
+                while chunk := await flight.read():
+                    end = (end + chunk)[-16:]
+                whole = end.rstrip().endswith((b"[DONE]", b"}"))
+                sound = whole and (await flight.response()).status < 500
         finally:
             self._land(flight)
+        if if_it_fails and not sound:
+            await if_it_fails()
 
     def _land(self, flight: Flight) -> None:
         flight.close()
