@@ -34,6 +34,7 @@ async def text(client, stream, **fields):
 async def clients(pipeline, proxy, session):
     guarded = await proxy(pipeline, backend="genai")
     async with Caller(session, pipeline).sdk() as bare, guarded.sdk() as sdk:
+        await text(bare, False)  # A cold prompt cache gives other arithmetic than a warm one.
         yield bare, sdk
 
 

@@ -68,14 +68,20 @@ class Guard:
         self._pins = Pins(self._store, Credentials(self.client, self.survey), self.findings)
         self._replies = replies.Replies()
         self._unloads = Unloads(self.survey, self.findings)
+        self._upkeep: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
-        self._upkeep = asyncio.create_task(self._keep_up())
+        self.start()
         return self
 
+    def start(self) -> None:
+        """Begin to keep an eye on the server."""
+        self._upkeep = asyncio.create_task(self._keep_up())
+
     async def __aexit__(self, *_: object) -> None:
-        self._upkeep.cancel()
-        await asyncio.wait([self._upkeep])
+        if self._upkeep:
+            self._upkeep.cancel()
+            await asyncio.wait([self._upkeep])
         await self._canary.close()
         await self.survey.close()
         await self.flights.close()

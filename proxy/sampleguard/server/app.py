@@ -76,7 +76,7 @@ async def running(settings: Settings) -> AsyncIterator[Proxy]:
     library = Library.load(settings.policies)
     idle = 11 * settings.caller_timeout  # Balancers keep an idle connection for up to 10 minutes.
     async with contextlib.AsyncExitStack() as stack:
-        proxy = Proxy(await stack.enter_async_context(Guard(settings, library)))
+        proxy = Proxy(stack.push_async_exit(Guard(settings, library)))
         if settings.admin_listen:
             site = await _listen(stack, proxy.admin, "--admin-listen", settings.admin_listen, idle)
             proxy.admin_url = site.name
@@ -84,6 +84,7 @@ async def running(settings: Settings) -> AsyncIterator[Proxy]:
         proxy.url, proxy.admin_url = site.name, proxy.admin_url or site.name
         if proxy.guard.client.address.is_at(proxy.url):
             raise SetupError("--upstream is the proxy's own address; give the server's")
+        proxy.guard.start()  # Only now, so that a mistake above is all that the operator is told.
         log.info("listening", url=proxy.url, status=f"{proxy.admin_url}/sampleguard/")
         if settings.policies:
             following = asyncio.create_task(reload.follow(proxy.guard, settings.policies, stamp))
