@@ -6,7 +6,6 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from rich.console import Console
 from rich.table import Table
 
 from sampleguard.demo import model as smollm2
@@ -21,7 +20,7 @@ from sampleguard.watch.probes import PROMPTS
 
 
 async def demo(model: Path | None, device: str, listen: str, *, once: bool) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
+    console = display.plain_console()
     path = model or smollm2.default_model()
     name = path.resolve().name.removesuffix(".gguf")
     with console.status(f"Loading the model on {device}"):

@@ -1,5 +1,6 @@
 """The doctor on a terminal: a progress bar, then a table fit to paste into a bug report."""
 
+import sys
 from collections import defaultdict
 from importlib.metadata import version
 
@@ -41,10 +42,14 @@ async def consult(settings: Settings, model: str | None, *, spare: bool = True) 
             progress.live.stop()
 
 
+def plain_console() -> Console:
+    """Where it is piped, a row stays on one line, so that it is still Markdown when pasted."""
+    width = None if sys.stdout.isatty() else 140
+    return Console(highlight=False, markup=False, emoji=False, width=width)
+
+
 def show(report: Report) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 140  # One line a row, so that it is still Markdown where it is pasted.
+    console = plain_console()
     server = f"{report.backend.name} {report.backend.version or ''}".strip()
     about = f"{report.model} on {server}, policy {report.policy or 'none'}"
     console.print(f"{about} (sampleguard {version('sampleguard')})")
