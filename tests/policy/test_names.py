@@ -115,7 +115,7 @@ WRAPPINGS = [
     "/srv/base/gemma-3/{}/INT4_compressed_weights/openvino_model.xml",
     "/models/{}/1/",
     "/models/{}/ggml-model-f16.gguf",
-    f"/root/.cache/huggingface/hub/models--gemma3-fans--{{}}/snapshots/{HASH}",
+    f"~/.cache/huggingface/hub/models--gemma3-fans--{{}}/snapshots/{HASH}",
     f"D:\\hub\\models--unsloth--{{}}-GGUF\\snapshots\\{HASH}\\UD-Q4_K_XL\\",
 ]
 SPELLINGS = [
