@@ -72,13 +72,9 @@ class Sqlite:
         return await self._run(lambda db: Counter(dict(db.execute(query, [self._expiry]))))
 
     async def clear(self, model: str | None = None) -> int:
-        def delete(db: sqlite3.Connection) -> int:
-            gone = db.execute("DELETE FROM answers WHERE model = coalesce(?, model)", [model])
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # The log has copies of them.
-            return gone.rowcount
-
         self._must_exist()
-        return await self._run(delete)
+        query = "DELETE FROM answers WHERE model = coalesce(?, model)"
+        return await self._run(lambda db: db.execute(query, [model]).rowcount)
 
     async def close(self) -> None:
         if self._connection:
@@ -110,7 +106,7 @@ class Sqlite:
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self._path.exists():  # SQLite gives its log files the same mode.
+        if not self._path.exists():  # SQLite gives its journal the same mode.
             os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
         db = self._connection = sqlite3.connect(self._path, isolation_level=None)
         owner, version, tables = db.execute(_IDENTITY).fetchone()
@@ -121,9 +117,8 @@ class Sqlite:
         if not tables:
             self._path.chmod(0o600)
             db.executescript(_SCHEMA)
-        db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
-        )
+        # No write-ahead log: turning it on fails at once if another proxy holds a lock.
+        db.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;")
         return db
 
     def _disconnect(self) -> None:
