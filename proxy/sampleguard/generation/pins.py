@@ -67,10 +67,11 @@ class Pins:
         wish = exchange.headers.popone(_REPLAY, "").strip().lower()
         if wish not in ("", "refresh"):
             raise refusal(None, f"In a request, {_REPLAY} can only be `refresh`.")
-        search = (key_of(plan, fingerprint(exchange.headers, exchange.query)), bool(wish))
+        who = fingerprint(exchange.headers, exchange.query)
+        search = (key_of(plan, who), bool(wish))
         leads = search not in self._shared
         if leads:
-            task = asyncio.create_task(self._find(inner, plan, exchange, *search))
+            task = asyncio.create_task(self._find(inner, plan, exchange, who, *search))
             self._shared[search] = _Shared(task)
         shared = self._shared[search]
         shared.waiters += 1
@@ -84,7 +85,9 @@ class Pins:
 
         if stored_before or not leads:
             backend = plan.request.backend
-            await self._credentials.check(exchange.headers, exchange.query, backend, plan.route)
+            await self._credentials.check(
+                who, exchange.headers, exchange.query, backend, plan.route
+            )
         exchange.replay = "miss" if leads and not stored_before else "hit"
         exchange.reply_headers.update(answer.headers)
         reader = Reader(plan.request.api, streamed=answer.streamed)
@@ -92,13 +95,13 @@ class Pins:
             yield event
 
     async def _find(
-        self, inner: Generate, plan: Plan, exchange: Exchange, key: Key, afresh: bool
+        self, inner: Generate, plan: Plan, exchange: Exchange, who: str, key: Key, afresh: bool
     ) -> tuple[Answer, bool]:
         """The answer, and whether it was stored before this search made one."""
         try:
             earlier = None if afresh else await self._store.get(key)
             if earlier is None:
-                answer, sound = await self._generate(inner, plan, exchange)
+                answer, sound = await self._generate(inner, plan, exchange, who)
                 if sound:
                     earlier = await self._store.put(key, answer.packed(), replace=afresh)
             found = (answer, False) if earlier is None else (Answer.unpacked(earlier), True)
@@ -112,10 +115,10 @@ class Pins:
         return found
 
     async def _generate(
-        self, inner: Generate, plan: Plan, exchange: Exchange
+        self, inner: Generate, plan: Plan, exchange: Exchange, who: str
     ) -> tuple[Answer, bool]:
         """The server's answer, and whether it is fit to be pinned."""
-        who, asked = fingerprint(exchange.headers, exchange.query), time.monotonic()
+        asked = time.monotonic()
         try:
             async with aclosing(inner(plan, exchange)) as stream:
                 events = [event async for event in stream]

@@ -49,10 +49,10 @@ class Credentials:
         self._accepted.pop(who, None)
 
     async def check(
-        self, headers: CIMultiDict[str], query: str, backend: Backend, api: Api
+        self, who: str, headers: CIMultiDict[str], query: str, backend: Backend, api: Api
     ) -> None:
         """Raises the server's refusal, if it no longer takes them. Nothing is generated."""
-        who, now = fingerprint(headers, query), time.monotonic()
+        now = time.monotonic()
         if who in self._accepted and now - self._accepted[who] < GOOD_FOR:
             return
         headers = CIMultiDict(headers)

@@ -49,7 +49,7 @@ class Flight:
     async def read(self) -> bytes:
         response = self._response or await self.response()
         self.listening = True
-        try:
+        try:  # read_some begins the same way, but would cost each token one more coroutine.
             chunk = await response.content.readany()
         except TRANSPORT_ERRORS:
             chunk = await read_some(response)
