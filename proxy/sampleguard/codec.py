@@ -60,8 +60,8 @@ def decode_request(data: bytes) -> tuple[Json, list[str]]:
             _check(name if strict else whole_characters(name), value, 2)
     if strict:
         return body, []
-    mended = whole_characters(body)
-    return mended, [name for name in mended if name not in body or mended[name] != body[name]]
+    repaired = whole_characters(body)
+    return repaired, [name for name in repaired if name not in body or repaired[name] != body[name]]
 
 
 def whole_characters(value: Any) -> Any:

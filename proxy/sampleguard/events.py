@@ -21,7 +21,7 @@ class Call(Struct, frozen=True):
     id: str = ""
     name: str = ""
     arguments: str = ""
-    wire: Json = {}
+    raw_json: Json = {}
 
 
 class Delta(Struct, frozen=True):
@@ -32,13 +32,13 @@ class Delta(Struct, frozen=True):
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
     finish: str | None = None
-    wire: Json = {}
+    raw_json: Json = {}
 
 
 class Usage(Struct, frozen=True):
     prompt: int = 0
     completion: int = 0
-    wire: Json = {}
+    raw_json: Json = {}
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(self.prompt + other.prompt, self.completion + other.completion)
@@ -47,7 +47,7 @@ class Usage(Struct, frozen=True):
 class Event(Struct, frozen=True):
     deltas: tuple[Delta, ...] = ()
     usage: Usage | None = None
-    wire: Json = {}
+    raw_json: Json = {}
     raw: bytes | None = None
     """The bytes that came in, for as long as they still say what the event says."""
     whole: bool = False
@@ -69,7 +69,7 @@ def gather(events: list[Event]) -> Event:
     return Event(
         deltas=tuple(join(list(group)) for _, group in groupby(deltas, _index)),
         usage=next((event.usage for event in reversed(events) if event.usage), None),
-        wire={key: value for event in events for key, value in event.wire.items()},
+        raw_json={key: value for event in events for key, value in event.raw_json.items()},
         whole=True,
     )
 
@@ -83,7 +83,7 @@ def join(deltas: list[Delta]) -> Delta:
         reasoning="".join(delta.reasoning for delta in deltas),
         calls=tuple(_join_call(list(group)) for _, group in groupby(pieces, _index)),
         finish=next((delta.finish for delta in deltas if delta.finish), None),
-        wire=_merge(delta.wire for delta in deltas),
+        raw_json=_merge(delta.raw_json for delta in deltas),
     )
 
 

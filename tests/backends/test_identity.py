@@ -84,7 +84,7 @@ async def test_a_server_that_restarts_as_another_kind_is_identified_again(pair, 
     second.port = first.port
     stack.push_async_callback((await second.start()).stop)
     if not noticed:
-        await until(lambda: caller.proxy.guard.survey.age > 1.1)
+        await until(lambda: caller.proxy.pipeline.monitor.age > 1.1)
     await caller.chat(temperature=0)
     assert second.bodies[0]["temperature"] == 1
 

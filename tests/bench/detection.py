@@ -62,7 +62,7 @@ async def guarded(upstream, *, canary):
 
 
 async def canary_done(log):
-    await until(lambda: any(line["event"].startswith("canary") for line in log), patience=600)
+    await until(lambda: any(line["event"].startswith("canary") for line in log), timeout=600)
 
 
 def findings(log, level):

@@ -107,9 +107,9 @@ async def test_prometheus_points_at_the_frozen_one_and_fills_every_panel(pair, n
                 empty.remove(key)
         return not empty
 
-    await until(all_have_data, patience=90)
+    await until(all_have_data, timeout=90)
     assert len(await query('sum by (instance) (sampleguard_requests_total{code="200"})')) == 2
-    ((alert, _),) = await until(lambda: query('ALERTS{alertstate="firing"}'), patience=60)
+    ((alert, _),) = await until(lambda: query('ALERTS{alertstate="firing"}'), timeout=60)
     assert (alert["alertname"], alert["instance"]) == ("SampleguardFrozen", address(frozen))
 
     health = queries["Sampling, by model", "A"]

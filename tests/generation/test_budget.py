@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.generation.test_standing_in import BOTH_WAYS, QWEN
+from tests.generation.test_emulation import BOTH_WAYS, QWEN
 from tests.support.callers import until
 from tests.support.servers import chunk, openarc_says, says, stream
 

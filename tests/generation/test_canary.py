@@ -124,7 +124,7 @@ async def test_a_reload_is_probed_at_once_until_the_budget_is_spent(watched, run
     upstream.script = models.healthy
     for load in range(3):
         upstream.details = {"time_loaded": str(load)}
-        await caller.proxy.guard.survey.refresh(thorough=True)
+        await caller.proxy.pipeline.monitor.refresh(thorough=True)
         await runs(2)
         await caller.chat()
     assert await caller.findings() == {}

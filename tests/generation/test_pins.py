@@ -126,7 +126,7 @@ async def test_identical_requests_share_a_generation_that_outlives_its_leader(pi
     leader = asyncio.create_task(caller.chat(seed=1))
     await until(lambda: upstream.busy)
     waiters = asyncio.gather(*(caller.chat(seed=1, stream=bool(at % 2)) for at in range(4)))
-    (shared,) = caller.proxy.guard._pins._shared.values()
+    (shared,) = caller.proxy.pipeline._pins._shared.values()
     await until(lambda: shared.waiters == 5)
     leader.cancel()
     await until(lambda: shared.waiters == 4)

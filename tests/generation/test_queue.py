@@ -7,7 +7,7 @@ from tests.support.servers import CUT, DONE, Reply, chunk, document, gated, says
 
 
 async def waiting(caller, count):
-    await until(lambda: caller.proxy.guard.queue.waiting == count)
+    await until(lambda: caller.proxy.pipeline.queue.waiting == count)
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ async def test_concurrency_is_limited_and_first_come_is_first_served(pair, kind,
     calls = []
     for seed in range(5):
         calls.append(asyncio.create_task(caller.chat(seed=seed)))
-        await until(lambda: upstream.busy + caller.proxy.guard.queue.waiting == len(calls))
+        await until(lambda: upstream.busy + caller.proxy.pipeline.queue.waiting == len(calls))
     gate.set()
     await asyncio.gather(*calls)
     assert upstream.most_busy == at_once
@@ -136,7 +136,7 @@ async def test_the_request_that_unloaded_the_model_cannot_do_it_again(pair, stre
 async def test_a_request_that_hangs_behind_an_operators_unload_is_ended(pair):
     upstream, caller = await pair("openarc", script=gated(asyncio.Event()))
     calls = asyncio.gather(caller.chat(), caller.chat())
-    await until(lambda: upstream.busy and caller.proxy.guard.queue.waiting)
+    await until(lambda: upstream.busy and caller.proxy.pipeline.queue.waiting)
     upstream.models.clear()
     assert [answer.error["code"] for answer in await calls] == ["model_unloaded"] * 2
     assert await caller.findings() == {}
@@ -155,7 +155,7 @@ async def test_an_exclusive_request_runs_alone_and_nobody_passes_it(server, prox
     gates[None].set()
     await before
     await until(lambda: len(upstream.bodies) == 3)
-    assert (upstream.bodies[2]["seed"], caller.proxy.guard.queue.waiting) == (1, 1)
+    assert (upstream.bodies[2]["seed"], caller.proxy.pipeline.queue.waiting) == (1, 1)
     gates[1].set()
     assert [answer.status for answer in await asyncio.gather(alone, after)] == [200, 200]
 

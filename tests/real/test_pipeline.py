@@ -126,7 +126,7 @@ async def test_the_canary_confirms_a_real_fault_after_one_request(engine, proxy,
     async with pipelines.serve(engine, fault) as url:
         caller = await proxy(url, backend="genai", no_canary=False)
         await caller.chat(max_tokens=1)
-        assert await until(caller.findings, patience=300) == {kind: "confirmed"}
+        assert await until(caller.findings, timeout=300) == {kind: "confirmed"}
 
 
 async def test_real_nan_logits_are_confirmed_and_never_pinned(smollm2, proxy, tmp_path):
@@ -135,7 +135,7 @@ async def test_real_nan_logits_are_confirmed_and_never_pinned(smollm2, proxy, tm
     async with pipelines.serve(pipelines.with_nan_logits(tmp_path)) as url:
         caller = await proxy(url, PINNED, backend="genai", no_canary=False)
         await caller.chat(max_tokens=12, temperature=0)
-        assert await until(caller.findings, patience=300) == {"degenerate": "confirmed"}
+        assert await until(caller.findings, timeout=300) == {"degenerate": "confirmed"}
         for _ in range(2):
             words = await caller.chat(max_tokens=12, seed=1, top_k=0)
         assert words.headers["X-Sampleguard-Replay"] == "miss"

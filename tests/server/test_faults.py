@@ -35,7 +35,7 @@ async def running(upstream, stack):
         def sockets():
             return [each for each in process.net_connections() if each.raddr]
 
-        await until(lambda: not sockets(), patience=60)
+        await until(lambda: not sockets(), timeout=60)
         upstream.script = says("Well")
         assert (await caller.chat()).content == "Well"
         assert await caller.metric("requests_running") == 0
@@ -216,8 +216,8 @@ async def test_no_task_outlives_its_request(pair, kind):
     def ours():
         codes = filter(None, (getattr(t.get_coro(), "cr_code", 0) for t in asyncio.all_tasks()))
         names = (code.co_qualname for code in codes if "proxy/sampleguard/" in code.co_filename)
-        busy = [name for name in names if name not in ("Guard._keep_up", "follow")]
-        return busy or len(caller.proxy.guard.flights) or caller.proxy.guard.queue.running
+        busy = [name for name in names if name not in ("Pipeline._keep_up", "follow")]
+        return busy or len(caller.proxy.pipeline.inflight) or caller.proxy.pipeline.queue.running
 
     for script in (says("A", "B"), lambda _: Reply([HALF, CUT]), gated(gate)):
         upstream.script = script

@@ -79,7 +79,7 @@ async def test_a_delivered_answer_survives_kill_9(store, server, session, tmp_pa
 
 async def test_a_damaged_answer_is_an_error_until_it_is_refreshed(store, pair):
     _, caller = await pair("llama.cpp", policy=PINNED, store=store)
-    inner, keys = caller.proxy.guard._store, []
+    inner, keys = caller.proxy.pipeline._store, []
     put = inner.put
 
     async def damaging(key, answer, **options):

@@ -101,9 +101,9 @@ class Caller:
         return {finding["kind"]: finding["level"] for finding in found}
 
 
-async def until(condition, patience=20):
+async def until(condition, timeout=20):
     """Wait for something to become true. The patience only keeps a failure from hanging."""
-    async with asyncio.timeout(patience):
+    async with asyncio.timeout(timeout):
         while True:
             result = condition()
             if result := await result if asyncio.iscoroutine(result) else result:

@@ -22,7 +22,7 @@ class Api:
     prompt_field: ClassVar[str]
     names: ClassVar[Mapping[str, str]] = {}
     """Sampling fields that this API calls by a name of its own."""
-    mended: ClassVar[bool] = False
+    rewritable: ClassVar[bool] = False
     """Whether the proxy may rewrite replies. If not, it only reads them, for the watch."""
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:

@@ -11,7 +11,7 @@ _OURS_IN_MESSAGE = frozenset({"role", "content", "reasoning_content", "reasoning
 
 
 class ChoicesApi(Api):
-    mended = True
+    rewritable = True
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
@@ -27,17 +27,19 @@ class ChoicesApi(Api):
         return {
             "index": delta.index,
             **self.text_of(delta, whole=whole, first=first),
-            **_without(delta.wire, _OURS_IN_CHOICE),
+            **_without(delta.raw_json, _OURS_IN_CHOICE),
             "finish_reason": delta.finish,
         }
 
-    def write(self, wire: Json, choices: list[Json], usage: Usage | None, *, whole: bool) -> Json:
+    def write(
+        self, raw_json: Json, choices: list[Json], usage: Usage | None, *, whole: bool
+    ) -> Json:
         kind = self.whole_object if whole else self.chunk_object
-        document = wire | {"object": kind, "choices": choices}
+        document = raw_json | {"object": kind, "choices": choices}
         if usage is None:
             document.pop("usage", None)
         else:
-            document["usage"] = usage.wire or {
+            document["usage"] = usage.raw_json or {
                 "prompt_tokens": usage.prompt,
                 "completion_tokens": usage.completion,
                 "total_tokens": usage.prompt + usage.completion,
@@ -48,12 +50,12 @@ class ChoicesApi(Api):
         if event.raw is not None:
             return event.raw
         choices = [self.write_choice(delta, whole=True) for delta in event.deltas]
-        return encode(self.write(event.wire, choices, event.usage, whole=True))
+        return encode(self.write(event.raw_json, choices, event.usage, whole=True))
 
     def carries_more(self, delta: Delta) -> bool:
         """Whether the delta holds something that we do not read, such as logprobs."""
-        return any(_without(delta.wire, _OURS_IN_CHOICE).values()) or any(
-            _without(_message(delta.wire), _OURS_IN_MESSAGE).values()
+        return any(_without(delta.raw_json, _OURS_IN_CHOICE).values()) or any(
+            _without(_message(delta.raw_json), _OURS_IN_MESSAGE).values()
         )
 
 
@@ -83,7 +85,7 @@ class Chat(ChoicesApi):
         return Event(tuple(deltas), _usage(document), document, raw if as_it_came else None, whole)
 
     def opens_well(self, delta: Delta) -> bool:
-        return bool(_message(delta.wire).get("role"))
+        return bool(_message(delta.raw_json).get("role"))
 
     def text_of(self, delta: Delta, *, whole: bool, first: bool) -> Json:
         message: Json = {"role": "assistant"} if whole or first else {}
@@ -93,7 +95,7 @@ class Chat(ChoicesApi):
             message["content"] = delta.content or (None if delta.calls else "")
         if delta.calls:
             message["tool_calls"] = [_write_call(call, whole=whole) for call in delta.calls]
-        message |= _without(_message(delta.wire), _OURS_IN_MESSAGE)
+        message |= _without(_message(delta.raw_json), _OURS_IN_MESSAGE)
         return {"message" if whole else "delta": message}
 
 
@@ -109,7 +111,7 @@ class Completions(ChoicesApi):
                 index=as_count(choice.get("index")),
                 content=as_text(choice.get("text")),
                 finish=as_text(choice.get("finish_reason")) or None,
-                wire=choice,
+                raw_json=choice,
             )
             for choice in as_objects(document.get("choices"))
         )
@@ -156,7 +158,7 @@ def _read_call(call: Json, position: int) -> Call:
         id=as_text(call.get("id")),
         name=as_text(function.get("name")),
         arguments=encode(arguments).decode() if isinstance(arguments, dict) else as_text(arguments),
-        wire=call,
+        raw_json=call,
     )
 
 
@@ -164,10 +166,10 @@ def _write_call(call: Call, *, whole: bool) -> Json:
     written: Json = {} if whole else {"index": call.index}
     if call.id:
         written |= {"id": call.id, "type": "function"}
-    if "function" in call.wire or call.name:
+    if "function" in call.raw_json or call.name:
         name = {"name": call.name} if call.name or whole else {}
         written["function"] = name | {"arguments": call.arguments}
-    return written | _without(call.wire, frozenset({"index", "id", "function"}))
+    return written | _without(call.raw_json, frozenset({"index", "id", "function"}))
 
 
 def _without(fields: Json, names: frozenset[str]) -> Json:

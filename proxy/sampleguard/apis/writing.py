@@ -34,29 +34,29 @@ class ChoiceStream(Verbatim):
             if delta.index not in self._opened and not self._api.opens_well(delta):
                 as_it_came = False
         if event.usage:
-            self._owed = None if as_it_came and not event.deltas else (event.wire, event.usage)
+            self._owed = None if as_it_came and not event.deltas else (event.raw_json, event.usage)
         if as_it_came:
             for delta in event.deltas:
                 self._opened.add(delta.index)
             return event.raw or b""
         return b"".join(
-            self._frame(event.wire, part) for delta in event.deltas for part in _apart(delta)
+            self._frame(event.raw_json, part) for delta in event.deltas for part in _apart(delta)
         )
 
     def close(self) -> bytes:
         if not (self._include_usage and self._owed):
             return sse.DONE
-        wire, usage = self._owed
-        return sse.frame(self._api.write(wire, [], usage, whole=False)) + sse.DONE
+        raw_json, usage = self._owed
+        return sse.frame(self._api.write(raw_json, [], usage, whole=False)) + sse.DONE
 
-    def _frame(self, wire: Json, delta: Delta) -> bytes:
+    def _frame(self, raw_json: Json, delta: Delta) -> bytes:
         first = delta.index not in self._opened
         says = delta.content or delta.reasoning or delta.calls or delta.finish
         if not (first or says or self._api.carries_more(delta)):
             return b""
         self._opened.add(delta.index)
         choice = self._api.write_choice(delta, whole=False, first=first)
-        return sse.frame(self._api.write(wire, [choice], None, whole=False))
+        return sse.frame(self._api.write(raw_json, [choice], None, whole=False))
 
 
 def stream_writer(api: Api, *, include_usage: bool) -> Verbatim:
@@ -79,4 +79,4 @@ def _apart(delta: Delta) -> list[Delta]:
         Delta(delta.index, calls=delta.calls),
     ]
     *before, last = (part for part in parts if part != Delta(delta.index))
-    return [*before, replace(last, finish=delta.finish, wire=delta.wire)]
+    return [*before, replace(last, finish=delta.finish, raw_json=delta.raw_json)]

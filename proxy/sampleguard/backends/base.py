@@ -102,7 +102,7 @@ class Backend:
     effort_field: Literal["kwargs", "top"] = "kwargs"
     """Where it reads the thinking switch: in chat_template_kwargs, or as `reasoning_effort`."""
     budget_fields: tuple[str, ...] = ()
-    keys_gets: bool = False
+    get_needs_auth: bool = False
     """If it has a key, a GET of its list of models or of a generation route needs that too."""
 
     # How it answers.
@@ -116,7 +116,7 @@ class Backend:
     reuses_call_ids: bool = False
 
     # What harms it.
-    fragile: bool = False
+    needs_validation: bool = False
     """Requests go to the pipeline unchecked, so the proxy checks them."""
     unloads: bool = False
     """A failed generation takes the model away, and it lists only the models that are loaded."""
@@ -134,7 +134,7 @@ class Backend:
         """None where the list cannot be read."""
         self.dropped: frozenset[str] = frozenset()
         """Models that it should have, and has lost."""
-        self.pulse: tuple[str, ...] = (MODELS,)
+        self.health_paths: tuple[str, ...] = (MODELS,)
         """The probes that tell whether anything has changed. The first lists the models."""
         if answers is not None:
             self.read(answers)
@@ -151,7 +151,7 @@ class Backend:
         for path in Backend.probes:
             if (models := listed(answers[path])) is not None:
                 self.models = {as_text(model.get("id")): Model() for model in models}
-                self.prefix, self.pulse = path.removesuffix("/models"), (path,)
+                self.prefix, self.health_paths = path.removesuffix("/models"), (path,)
                 return
 
     def own_name(self, model: str) -> str:

@@ -39,7 +39,7 @@ class GenAI(Backend):
     skips_special_tokens = True
     says_length = False
 
-    fragile = True
+    needs_validation = True
 
     remedies = {
         "frozen": "Have the server set do_sample, and pass each request's seed on as rng_seed.",

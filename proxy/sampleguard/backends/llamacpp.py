@@ -26,7 +26,7 @@ class LlamaCpp(Backend):
     most_choices = 1
     any_name = True
     budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")
-    keys_gets = True
+    get_needs_auth = True
 
     splits_reasoning = True
     stops = "itself"

@@ -43,7 +43,7 @@ class OpenArc(GenAI):
     }
     takes_null = True
     default_limit = 16384
-    keys_gets = True
+    get_needs_auth = True
 
     volunteers_usage = True
     streams_tool_calls = False
@@ -77,7 +77,7 @@ class OpenArc(GenAI):
         ready = answers[_READY].body
         self.dropped = frozenset(map(as_text, ready.get("missing_models") or ()))
         if self.models is not None:
-            self.pulse = (MODELS, _STATUS)
+            self.health_paths = (MODELS, _STATUS)
             status = as_objects(answers[_STATUS].body.get("models"))
             details = {as_text(model.get("model_name")): model for model in status}
             self.models = {
@@ -86,7 +86,7 @@ class OpenArc(GenAI):
                 if details.get(name, {}).get("status") not in ("loading", "failed")
             }
         elif isinstance(expected := ready.get("expected_models"), list):
-            self.pulse = (_READY,)  # The one route that needs no key.
+            self.health_paths = (_READY,)  # The one route that needs no key.
             self.models = dict.fromkeys(sorted({*map(as_text, expected)} - self.dropped), Model())
 
     def check(self, body: Json) -> None:

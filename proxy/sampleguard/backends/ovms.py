@@ -70,7 +70,7 @@ class Ovms(Backend):
 
     def read(self, answers: Answers) -> None:
         super().read(answers)
-        self.prefix, self.pulse = Ovms.prefix, (_MODELS, _ABOUT)
+        self.prefix, self.health_paths = Ovms.prefix, (_MODELS, _ABOUT)
         if release := re.match(
             r"(\d{4})\.(\d+)[.\d]*", as_text(answers[_ABOUT].body.get("version"))
         ):

@@ -39,7 +39,7 @@ class Vllm(Backend):
     seed_costs_speed = True  # One seeded request moves its whole batch to a slower sampler.
     greedy_choices = False
     budget_fields = ("thinking_token_budget",)
-    keys_gets = True
+    get_needs_auth = True
 
     stops = "itself"
 

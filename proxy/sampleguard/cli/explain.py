@@ -135,10 +135,14 @@ def _rows(plan: "Plan") -> Iterator[tuple[str, str, str, str]]:
             yield _cell(field)[1:-1], asked.get(field, "-"), sent.get(field, unsent), rule
 
     policy = plan.request.policy.rules(thinks=plan.mode.thinks)
-    dead = plan.request.backend.apis[plan.route.name]
+    ignored_fields = plan.request.backend.apis[plan.route.name]
     for field, value in (policy.defaults.given | policy.force.given).items():
         if field not in {FIELD_OF.get(name) for name in fields}:
-            why = "this server ignores it" if field in dead else "it does not suit this request"
+            why = (
+                "this server ignores it"
+                if field in ignored_fields
+                else "it does not suit this request"
+            )
             yield field, "-", "-", f"the policy's {value:g} is not sent: {why}"
 
 

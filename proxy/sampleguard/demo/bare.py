@@ -68,7 +68,7 @@ class BareServer:
     async def _events(self, body: Json) -> AsyncGenerator[Event, None]:
         loop, left = asyncio.get_running_loop(), threading.Event()
         pieces: asyncio.Queue[str | None] = asyncio.Queue()
-        wire = {
+        raw_json = {
             "id": f"demo-{secrets.token_hex(8)}",
             "created": int(time.time()),
             "model": self._model,
@@ -82,10 +82,10 @@ class BareServer:
         work.add_done_callback(lambda _: pieces.put_nowait(None))
         try:
             while (text := await pieces.get()) is not None:
-                yield Event((Delta(content=text),), wire=wire)
+                yield Event((Delta(content=text),), raw_json=raw_json)
             usage = await work
             finish = "length" if usage.completion >= body.get("max_tokens", 256) else "stop"
-            yield Event((Delta(finish=finish),), usage, wire)
+            yield Event((Delta(finish=finish),), usage, raw_json)
         finally:
             left.set()
             work.cancel()

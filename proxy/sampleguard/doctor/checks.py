@@ -6,7 +6,7 @@ from functools import partial
 
 from sampleguard.codec import Json
 from sampleguard.doctor.subject import Result, Subject
-from sampleguard.watch.probes import HOT, Said, chat, distinct, each_seed, seed_pairs
+from sampleguard.watch.probes import HOT, ProbeReply, chat, distinct, each_seed, seed_pairs
 
 # A positive top_k, since servers disagree on how to say "off".
 _HOT: Json = HOT | {"top_k": 100, "max_tokens": 8}
@@ -16,16 +16,16 @@ _STEADY: Json = {"temperature": 0.001, "top_k": 1, "seed": 1, "max_tokens": 16}
 
 
 async def sane_output(subject: Subject) -> Result:
-    said = await subject.ask(_STEADY)
-    if said.garbage and not (subject.thinks_unasked and (await subject.ask(_HOT)).text == ""):
-        return Result("broken", said.garbage)
-    return Result("works", "it writes text") if said.text else Result("inconclusive", "no text")
+    reply = await subject.ask(_STEADY)
+    if reply.garbage and not (subject.thinks_unasked and (await subject.ask(_HOT)).text == ""):
+        return Result("broken", reply.garbage)
+    return Result("works", "it writes text") if reply.text else Result("inconclusive", "no text")
 
 
 async def randomness(subject: Subject) -> Result:
     replies = [await subject.recall(_HOT, run=run) for run in range(5)]
     count = distinct(replies)
-    texts = [said.text for said in replies]
+    texts = [reply.text for reply in replies]
     return Result("works" if count > 1 else "broken", f"{count} distinct of 5", texts)
 
 
@@ -35,7 +35,7 @@ async def temperature(subject: Subject) -> Result:
         return Result("broken", "2 and 0.001 give one text")
     if _heads(cold) == 3:
         return Result("broken", "0.001 varies as 2 does")
-    if [said.text for said in hot] == [said.text for said in cold]:
+    if [reply.text for reply in hot] == [reply.text for reply in cold]:
         return Result("broken", "2 and 0.001 give the same texts")
     return Result("works", "2 wanders, 0.001 does not")
 
@@ -114,8 +114,8 @@ async def stop(subject: Subject) -> Result:
     if len(text) < 8 or text != (await subject.recall(_STEADY, run=1)).reply.content:
         return Result("inconclusive", "no answer repeats, so there is no control")
     for stream in (False, True):
-        said = await subject.ask(_STEADY | {"stop": [marker], "stream": stream})
-        if marker in said.reply.content:
+        reply = await subject.ask(_STEADY | {"stop": [marker], "stream": stream})
+        if marker in reply.reply.content:
             return Result("broken", f"the stop string is in the {'stream' if stream else 'reply'}")
     return Result("works", "the reply ends before it")
 
@@ -167,16 +167,16 @@ async def drift(subject: Subject) -> Result:
     return Result("works", "one greedy text, 4 at a time")
 
 
-async def _by_seed(subject: Subject, fields: Json) -> list[Said]:
+async def _by_seed(subject: Subject, fields: Json) -> list[ProbeReply]:
     return await each_seed(subject.recall, fields, subject.seeds)
 
 
-def _heads(replies: list[Said]) -> int:
-    return len({said.head for said in replies})
+def _heads(replies: list[ProbeReply]) -> int:
+    return len({reply.head for reply in replies})
 
 
-def _parts(said: Said) -> tuple[str, str]:
-    return said.reply.reasoning.strip(), said.reply.content.strip()
+def _parts(reply: ProbeReply) -> tuple[str, str]:
+    return reply.reply.reasoning.strip(), reply.reply.content.strip()
 
 
 # In the order in which they run. Greedy is late, in case it takes an unknown server down.

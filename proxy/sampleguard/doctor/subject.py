@@ -5,10 +5,10 @@ from typing import Literal, TypeAlias
 
 from sampleguard.backends.base import ANYTHING
 from sampleguard.codec import Json, encode
-from sampleguard.generation.guard import Guard
+from sampleguard.generation.pipeline import Pipeline
 from sampleguard.generation.probing import thinking_off, without_rules
 from sampleguard.sampling import Plan, Request, as_asked, make_plan
-from sampleguard.watch.probes import Said, chat, seeds
+from sampleguard.watch.probes import ProbeReply, chat, seeds
 
 Verdict: TypeAlias = Literal["works", "broken", "inconclusive"]
 
@@ -28,7 +28,7 @@ class Decided(Exception):
 
 
 class Subject:
-    def __init__(self, guard: Guard, request: Request, *, guarded: bool, spare: bool) -> None:
+    def __init__(self, pipeline: Pipeline, request: Request, *, guarded: bool, spare: bool) -> None:
         """With `spare`, nothing is sent that is known to harm this kind of server."""
         self.guarded = guarded
         self.backend = request.backend
@@ -39,19 +39,19 @@ class Subject:
         self.overruled: set[str] = set()
         """The fields for which the policy replaced what the running experiment asked for."""
         self.thinks_unasked = request.policy.settings.reasoning.thinks in ("by_default", "always")
-        self._guard = guard
+        self._pipeline = pipeline
         self._request = request
         self._spare = spare
-        self._known: dict[tuple[bytes, int], Said] = {}
+        self._known: dict[tuple[bytes, int], ProbeReply] = {}
 
-    async def ask(self, fields: Json, *, switch: bool = True) -> Said:
-        return await self._guard.probe(self._plan(fields, switch))
+    async def ask(self, fields: Json, *, switch: bool = True) -> ProbeReply:
+        return await self._pipeline.probe(self._plan(fields, switch))
 
-    async def recall(self, fields: Json, *, run: int = 0) -> Said:
+    async def recall(self, fields: Json, *, run: int = 0) -> ProbeReply:
         """Ask once for each `run`: several experiments share their controls."""
         plan, key = self._plan(fields, True), (encode(fields), run)
         if key not in self._known:
-            self._known[key] = await self._guard.probe(plan)
+            self._known[key] = await self._pipeline.probe(plan)
         if not self._known[key].text.strip():
             raise Decided("inconclusive", "the model wrote no text")
         return self._known[key]
@@ -80,7 +80,7 @@ class Subject:
             limits = self.backend.ranges.get(name, ANYTHING)
             if (
                 self._spare
-                and self.backend.fragile
+                and self.backend.needs_validation
                 and limits is not ANYTHING
                 and value not in limits
             ):

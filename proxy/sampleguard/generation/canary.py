@@ -14,13 +14,13 @@ import structlog
 from sampleguard.apis import CHAT, Api
 from sampleguard.codec import Json
 from sampleguard.errors import ApiError
-from sampleguard.generation.admit import Queue
 from sampleguard.generation.probing import thinking_off, without_rules
+from sampleguard.generation.queue import Queue
 from sampleguard.sampling import Plan, Request, make_plan
-from sampleguard.watch.canary import Outcome, sing
+from sampleguard.watch.canary import Outcome, run_canary
 from sampleguard.watch.findings import Finding, Findings
-from sampleguard.watch.probes import Said
-from sampleguard.watch.traffic import Traffic
+from sampleguard.watch.passive import PassiveDetector
+from sampleguard.watch.probes import ProbeReply
 
 log = structlog.get_logger()
 
@@ -52,10 +52,10 @@ class Canary:
     seeded: bool
     """Whether the proxy gives callers' requests their seeds."""
     request: Callable[[Api, Json], Awaitable[Request]]
-    probe: Callable[[Plan], Awaitable[Said]]
+    probe: Callable[[Plan], Awaitable[ProbeReply]]
     queue: Queue
     findings: Findings
-    traffic: Traffic
+    passive: PassiveDetector
     _models: dict[str, _Schedule] = field(default_factory=lambda: defaultdict(_Schedule))
 
     def used(self, model: str) -> None:
@@ -98,7 +98,7 @@ class Canary:
             always_thinks = request.policy.settings.reasoning.thinks == "always"
             schedule.due, schedule.seeded = math.inf, None
             ask = partial(self._ask, model, schedule)
-            outcome = await sing(ask, seeded=seeded, may_hide_text=always_thinks)
+            outcome = await run_canary(ask, seeded=seeded, may_hide_text=always_thinks)
             self._conclude(model, schedule, outcome, seeded=seeded)
         except _NotInUseError:
             schedule.due = -math.inf
@@ -116,7 +116,7 @@ class Canary:
             schedule.task = None
         self._start_if_due(model)
 
-    async def _ask(self, model: str, schedule: _Schedule, fields: Json) -> Said:
+    async def _ask(self, model: str, schedule: _Schedule, fields: Json) -> ProbeReply:
         await _afford(schedule, 1)
         request = await self.request(CHAT, {"model": model})
         body = request.body | fields | thinking_off(request.policy)
@@ -134,13 +134,13 @@ class Canary:
         now = time.monotonic()
         if now >= schedule.routine:
             schedule.routine = now + ROUTINE
-            self.traffic.end_excuses(model)
+            self.passive.end_excuses(model)
         for finding in outcome.found:
             self.findings.report(model, finding)
         for kind in outcome.refuted:
             alike = seeded if kind == "frozen" else True
             self.findings.clear(model, kind, "the canary found nothing wrong", seeded=alike)
-            self.traffic.acquit(model, kind, seeded=seeded)
+            self.passive.clear(model, kind, seeded=seeded)
         # A suspicion that arose during this run is settled by it, if it went the same way.
         if schedule.due == math.inf or schedule.seeded == seeded:
             schedule.due, schedule.seeded = (

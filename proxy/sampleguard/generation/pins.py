@@ -16,7 +16,7 @@ from sampleguard.apis.writing import write_whole
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError, refusal
 from sampleguard.events import gather
-from sampleguard.generation.seam import Events, Exchange, Generate
+from sampleguard.generation.middleware import Events, Exchange, Generate
 from sampleguard.sampling import Plan
 from sampleguard.store import Key, Store, StoreError
 from sampleguard.upstream.credentials import Credentials, fingerprint
@@ -167,4 +167,4 @@ def key_of(plan: Plan, who: str) -> Key:
 
 def _kept_as_stream(plan: Plan) -> bool:
     """The proxy cannot write these APIs' events, so their streams are pinned as they came."""
-    return plan.stream and not plan.request.api.mended
+    return plan.stream and not plan.request.api.rewritable

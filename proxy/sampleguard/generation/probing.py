@@ -7,14 +7,14 @@ from multidict import CIMultiDict
 
 from sampleguard.codec import Json
 from sampleguard.events import Delta, gather
-from sampleguard.generation.seam import Exchange, Generate
+from sampleguard.generation.middleware import Exchange, Generate
 from sampleguard.policy import NO_POLICY, Policy
 from sampleguard.sampling import Plan
 from sampleguard.upstream.client import Client
-from sampleguard.watch.probes import Said
+from sampleguard.watch.probes import ProbeReply
 
 
-async def probe(generate: Generate, client: Client, plan: Plan) -> Said:
+async def probe(generate: Generate, client: Client, plan: Plan) -> ProbeReply:
     exchange = Exchange(CIMultiDict(client.own_headers), probe=True)
     async with aclosing(generate(plan, exchange)) as stream:
         events = [event async for event in stream]
@@ -23,7 +23,7 @@ async def probe(generate: Generate, client: Client, plan: Plan) -> Said:
     first = reply.deltas[0] if reply.deltas else Delta()
     if not tokens and first.finish == "length":
         tokens = plan.limit or 0
-    return Said(first, tokens, len(reply.deltas))
+    return ProbeReply(first, tokens, len(reply.deltas))
 
 
 def without_rules(policy: Policy) -> Policy:

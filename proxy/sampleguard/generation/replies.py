@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sampleguard.apis import CHAT
 from sampleguard.errors import ApiError
 from sampleguard.events import Delta, Event, Usage
-from sampleguard.generation.seam import Events, Exchange, Generate
+from sampleguard.generation.middleware import Events, Exchange, Generate
 from sampleguard.reply import Stage
 from sampleguard.reply.answer import Stop, Unfence
 from sampleguard.reply.calls import Calls
@@ -29,7 +29,7 @@ class Replies:
     def forget(self, model: str) -> None:
         self._thinks = {key: thinks for key, thinks in self._thinks.items() if key[0] != model}
 
-    async def mend(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
+    async def repair(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
         backend = plan.request.backend
         choices = Choices(partial(self._stages, plan, exchange))
         wanted = (plan.body.get("n") or 1) * _prompts_in(plan) if plan.stops else 0
@@ -47,7 +47,9 @@ class Replies:
                     yield choices.feed(event)
                     # A server that echoes a stop string has stopped too, and will yet send usage.
                     if wanted and choices.cut_short(wanted) and backend.stops != "echoing":
-                        yield Event(usage=event.usage or Usage(completion=deltas), wire=event.wire)
+                        yield Event(
+                            usage=event.usage or Usage(completion=deltas), raw_json=event.raw_json
+                        )
                         return
             except ApiError:
                 if rest := choices.flush():

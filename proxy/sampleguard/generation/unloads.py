@@ -11,9 +11,9 @@ from xxhash import xxh3_128_intdigest
 from sampleguard.backends import Backend
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError
-from sampleguard.generation.seam import Events, Exchange, Generate
+from sampleguard.generation.middleware import Events, Exchange, Generate
 from sampleguard.sampling import Plan
-from sampleguard.upstream.survey import Survey
+from sampleguard.upstream.monitor import Monitor
 from sampleguard.watch.findings import Finding, Findings
 
 BARRED_FOR = 600
@@ -23,15 +23,15 @@ _LOOK_AFTER = (0.05, 0.25)
 
 
 class Unloads:
-    def __init__(self, survey: Survey, findings: Findings) -> None:
-        self._survey = survey
+    def __init__(self, monitor: Monitor, findings: Findings) -> None:
+        self._monitor = monitor
         self._findings = findings
         self._barred: dict[int, float] = {}
 
-    async def guard(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
+    async def check(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
         model = plan.request.model
         await exchange.drained()
-        backend = await self._survey.refresh()
+        backend = await self._monitor.refresh()
         listed = model in (backend.models or ())
         if not listed and (model in backend.dropped or self._findings.get(model, "model_unloaded")):
             raise unloaded(backend)
@@ -41,7 +41,7 @@ class Unloads:
                 f"{BARRED_FOR // 60} minutes. The server's log has the cause."
             )
             raise ApiError(400, message, code="request_unloads_model")
-        exchange.if_drain_fails = partial(self._unloaded_by, plan) if listed else None
+        exchange.on_drain_failure = partial(self._unloaded_by, plan) if listed else None
         try:
             async with aclosing(inner(plan, exchange)) as events:
                 async for event in events:
@@ -60,12 +60,12 @@ class Unloads:
         with contextlib.suppress(ApiError):
             for pause in _LOOK_AFTER:
                 await asyncio.sleep(pause)
-                models = (await self._survey.refresh()).models
+                models = (await self._monitor.refresh()).models
                 if models is not None and model not in models:
                     self._bar(plan)
                     evidence = "A generation failed, and the server then stopped listing the model."
                     finding = Finding("model_unloaded", "confirmed", evidence)
-                    self._findings.report(self._survey.label(model), finding)
+                    self._findings.report(self._monitor.label(model), finding)
                     return True
         return False
 

@@ -7,13 +7,13 @@ import structlog
 
 from sampleguard.codec import as_object
 from sampleguard.events import Delta, Event, Usage, join
-from sampleguard.generation.seam import Events, Exchange, Generate
+from sampleguard.generation.middleware import Events, Exchange, Generate
 from sampleguard.sampling import Plan
-from sampleguard.upstream.survey import Survey
+from sampleguard.upstream.monitor import Monitor
 from sampleguard.watch.faults import faults_of
 from sampleguard.watch.findings import Findings
-from sampleguard.watch.sighting import sighting
-from sampleguard.watch.traffic import Traffic
+from sampleguard.watch.fingerprint import fingerprint
+from sampleguard.watch.passive import PassiveDetector
 
 log = structlog.get_logger()
 
@@ -35,12 +35,16 @@ class Transcript:
 
 class Watch:
     def __init__(
-        self, survey: Survey, findings: Findings, traffic: Traffic, used: Callable[[str], None]
+        self,
+        monitor: Monitor,
+        findings: Findings,
+        passive: PassiveDetector,
+        used: Callable[[str], None],
     ) -> None:
         """`used` hears of each model that has just answered a caller."""
-        self._survey = survey
+        self._monitor = monitor
         self._findings = findings
-        self._traffic = traffic
+        self._passive = passive
         self._used = used
 
     async def watch(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
@@ -60,7 +64,7 @@ class Watch:
 
     def _judge(self, plan: Plan, exchange: Exchange, transcript: Transcript) -> None:
         name = plan.request.model
-        model = name if name in self._survey.labels else None
+        model = name if name in self._monitor.labels else None
         wanted = as_object(plan.request.body.get("response_format")).get("type")
         for at, deltas in enumerate(transcript.choices.values()):
             reply = deltas[0] if len(deltas) == 1 else join(deltas)
@@ -76,8 +80,8 @@ class Watch:
                 ]  # The answer is yet to come.
             exchange.faults += faults
             if at == 0:  # The choices of one generation share a seed.
-                seen = sighting(plan, reply, tokens)
-                if outcome := self._traffic.see(model, seen, plan.sampling, faults):
+                seen = fingerprint(plan, reply, tokens)
+                if outcome := self._passive.see(model, seen, plan.sampling, faults):
                     exchange.repeats.append(outcome)
         if model:
             self._findings.clear(model, "stalled", "it answered")

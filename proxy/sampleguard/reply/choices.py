@@ -14,12 +14,12 @@ class Choices:
         self._open: dict[int, list[Stage]] = {}
         self._ended: dict[int, bool] = {}
         """For each choice that is over, whether a stage ended it before the server did."""
-        self._wire: Json = {}
+        self._raw_json: Json = {}
 
     def feed(self, event: Event) -> Event:
         if not event.deltas:
             return event
-        self._wire = event.wire
+        self._raw_json = event.raw_json
         if len(event.deltas) == 1:
             delta = self._run(event.deltas[0], event.whole, event.whole)
             return event if delta is event.deltas[0] else event.with_deltas((delta,))
@@ -31,7 +31,7 @@ class Choices:
         """The text still held back by choices that never finished."""
         deltas = [self._run(Delta(index), False, True) for index in list(self._open)]
         rest = tuple(delta for delta in deltas if delta != Delta(delta.index))
-        return Event(rest, wire=self._wire) if rest else None
+        return Event(rest, raw_json=self._raw_json) if rest else None
 
     def cut_short(self, choices: int) -> bool:
         """Whether all of them are over, and the server is still writing one."""

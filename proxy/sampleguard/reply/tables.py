@@ -29,7 +29,7 @@ class Dividers:
     def feed(self, delta: Delta, *, last: bool) -> Delta:
         out = [self._take(piece) for piece in _LINES.findall(delta.content)]
         if last and self._columns:
-            out.append(self._mend(self._line) if delta.finish == "stop" else self._line)
+            out.append(self._repair(self._line) if delta.finish == "stop" else self._line)
         return replace(delta, content="".join(out))
 
     def _take(self, piece: str) -> str:
@@ -38,7 +38,7 @@ class Dividers:
             self._line += piece
             possible = _ROW.match(self._line) or self._line in (" ", "  ", "   ")
             if possible and len(self._line) < _LONGEST_ROW:
-                piece = self._mend(self._line) if whole else ""
+                piece = self._repair(self._line) if whole else ""
             else:
                 piece, self._columns = self._line, 0
         elif len(self._line) < _LONGEST_ROW:
@@ -57,7 +57,7 @@ class Dividers:
         self._columns = len(_cells(line)) if is_row and not self._in_table else 0
         self._in_table, self._line = is_row, ""
 
-    def _mend(self, line: str) -> str:
+    def _repair(self, line: str) -> str:
         cells = _cells(line)
         good = [cell for cell in cells if _DIVIDER_CELL.fullmatch(cell)]
         if len(cells) - len(good) != 1 or not any("--" in cell for cell in good):

@@ -26,7 +26,7 @@ class Draft:
         self.backend = backend
         self.policy = policy
         self.body = dict(body)
-        self.dead = backend.apis[api.name]
+        self.ignored_fields = backend.apis[api.name]
         """The fields that have no effect on the route that this request will take."""
         self.changes: dict[str, Change] = {}
         self.ignored: list[str] = []

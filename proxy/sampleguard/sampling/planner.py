@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sampleguard.apis import APIS, CHAT, COMPLETIONS
 from sampleguard.codec import as_object
 from sampleguard.errors import ApiError
-from sampleguard.sampling import conversation, fields, standin, thinking, values
+from sampleguard.sampling import conversation, emulation, fields, thinking, values
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.plan import Plan, Request
 
@@ -23,11 +23,11 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
         raise _no_such_route(request)
     asked = fields.read(request.body)
     draft = Draft(api, request.body, backend, policy)
-    _respell(draft, asked)
+    _normalise(draft, asked)
 
-    prompts = standin.prompts(draft)
-    by_chat = standin.goes_by_chat(draft)
-    if api is CHAT and backend.fragile:
+    prompts = emulation.prompts(draft)
+    by_chat = emulation.goes_by_chat(draft)
+    if api is CHAT and backend.needs_validation:
         backend.check(draft.body)
         conversation.fit_template(draft)
     mode = thinking.Mode(False) if api is COMPLETIONS else thinking.settle(draft, off=answer_now)
@@ -35,16 +35,16 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
 
     plan = Plan(request, api, draft.body, sampling, mode, prompts=prompts)
     _read_stream(plan, asked)
-    if api.mended:
-        standin.take_over(draft, plan, asked)
+    if api.rewritable:
+        emulation.emulate(draft, plan, asked)
     if plan.reproducible == "exclusive":
         for field, value in backend.without_prompt_cache().items():
             draft.put(field, value, "reproducible")
     if by_chat:
-        standin.send_by_chat(draft, plan)
+        emulation.send_by_chat(draft, plan)
 
     plan.changes = list(draft.changes.values())
-    if draft.ignored or not draft.dead.isdisjoint(draft.body):
+    if draft.ignored or not draft.ignored_fields.isdisjoint(draft.body):
         plan.ignored = list(dict.fromkeys(draft.ignored + _without_effect(draft)))
     return plan
 
@@ -53,10 +53,10 @@ def as_asked(request: Request) -> Plan:
     """A plan that changes nothing, for watching or testing a server as it is."""
     asked = fields.read(request.body)
     given = {field: each.value for field, each in asked.items()}
-    dead = request.backend.apis.get(request.api.name, ())
+    ignored_fields = request.backend.apis.get(request.api.name, ())
     chosen = given.get("seed", -1) != -1
     numbers = {field: given[field] for field in values.NUMBERS if field in given}
-    seed = given["seed"] if chosen and "seed" not in dead else None
+    seed = given["seed"] if chosen and "seed" not in ignored_fields else None
     sampling = values.Sampling(numbers, values.is_greedy(given), seed, chosen)
     plan = Plan(request, request.api, request.body, sampling, thinking.Mode(None), verbatim=True)
     _read_stream(plan, asked)
@@ -69,7 +69,7 @@ def _read_stream(plan: Plan, asked: Mapping[str, fields.Asked]) -> None:
     plan.include_usage = bool(options.get("include_usage"))
 
 
-def _respell(draft: Draft, asked: Mapping[str, fields.Asked]) -> None:
+def _normalise(draft: Draft, asked: Mapping[str, fields.Asked]) -> None:
     for field in ("stream", "do_sample", "n"):
         if field in asked:
             draft.put(field, asked[field].value, "respelled")
@@ -84,7 +84,7 @@ def _without_effect(draft: Draft) -> list[str]:
     return [
         name
         for name, value in draft.body.items()
-        if name in draft.dead
+        if name in draft.ignored_fields
         and name not in draft.handled
         and value not in _NO_EFFECT_ANYWAY
         and (name, value) not in (("n", 1), ("best_of", 1), ("num_return_sequences", 1))

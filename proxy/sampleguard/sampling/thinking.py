@@ -157,7 +157,7 @@ def _write_switch(
         _write_effort(draft, reasoning, effort)
     if reasoning.thinks is None and on and all(wish.effort for wish in wishes) and wishes:
         # An effort alone is no reason to think: some clients send one whatever the model.
-        if draft.backend.fragile:
+        if draft.backend.needs_validation:
             draft.ignored += [wish.field for wish in wishes if "." not in wish.field]
         return None
     draft.put_inside(_KWARGS, switch, value, "thinking")

@@ -59,7 +59,7 @@ def settle(
         (name, value, type(value)) for name, value in body.items() if name in _DECIDERS
     ]
     written, sent, greedy = _settle_numbers(
-        (draft.api, draft.backend, draft.policy, draft.dead),
+        (draft.api, draft.backend, draft.policy, draft.ignored_fields),
         tuple(given),
         thinks,
         draft.api.wants_structure(body),
@@ -80,9 +80,9 @@ def _settle_numbers(
     limit: int | None,
 ) -> tuple[Draft, Mapping[str, float], bool]:
     """Cached, as a client sends the same few values every time. Types keep 1 apart from 1.0."""
-    api, backend, policy, dead = route
+    api, backend, policy, ignored_fields = route
     draft = Draft(api, {name: value for name, value, _ in given}, backend, policy)
-    draft.dead, asked = dead, read(draft.body)
+    draft.ignored_fields, asked = ignored_fields, read(draft.body)
     chosen = _by_precedence(draft, asked, policy.rules(thinks=thinks))
     values = {field: value for field, (value, _) in chosen.items()}
     greedy = is_greedy(values | {"do_sample": draft.body.get("do_sample")})
@@ -162,7 +162,7 @@ def _usable(draft: Draft, field: str, value: float) -> bool:
     if is_greedy({field: value}):
         return True
     taken = value in draft.backend.ranges.get(field, ANYTHING) or value in _MEANS_OFF.get(field, ())
-    return taken and field not in draft.dead
+    return taken and field not in draft.ignored_fields
 
 
 def _write_number(
@@ -170,7 +170,7 @@ def _write_number(
 ) -> float | None:
     backend = draft.backend
     name = asked.spelling if asked else field
-    if field in draft.dead:
+    if field in draft.ignored_fields:
         if asked and asked.value != _NEUTRAL.get(field) and not is_greedy({field: asked.value}):
             draft.ignored.append(name)
         return None
@@ -186,7 +186,7 @@ def _write_number(
 
 
 def _settle_seed(
-    draft: Draft, asked: Asked | None, rules: Rules, of_leg: int | None, greedy: bool
+    draft: Draft, asked: Asked | None, rules: Rules, fixed_seed: int | None, greedy: bool
 ) -> tuple[int | None, bool]:
     seed, reason = rules.force.seed, "forced"
     if seed is None:
@@ -195,7 +195,7 @@ def _settle_seed(
         seed, reason = rules.defaults.seed, "default"
     chosen = seed is not None
 
-    if "seed" in draft.dead:
+    if "seed" in draft.ignored_fields:
         if asked and asked.value != -1:
             draft.ignored.append(asked.spelling)
         return None, chosen
@@ -203,8 +203,8 @@ def _settle_seed(
     wanted = draft.policy.settings.random_seed
     if wanted is None:
         wanted = not draft.backend.seed_costs_speed
-    if of_leg is not None:
-        seed = of_leg
+    if fixed_seed is not None:
+        seed = fixed_seed
     elif seed is not None and seed not in draft.backend.seeds:
         seed, reason = derived_seed(seed), "hashed"
     elif seed is None and wanted and not greedy:

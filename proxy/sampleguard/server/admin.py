@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError
-from sampleguard.generation.guard import Guard
+from sampleguard.generation.pipeline import Pipeline
 from sampleguard.server.metrics import Metrics
 from sampleguard.server.page import SECURITY_POLICY, page
 from sampleguard.server.relay import Relay
@@ -21,8 +21,8 @@ def is_ours(path: str) -> bool:
 
 
 class Admin:
-    def __init__(self, guard: Guard, relay: Relay, metrics: Metrics) -> None:
-        self._guard = guard
+    def __init__(self, pipeline: Pipeline, relay: Relay, metrics: Metrics) -> None:
+        self._pipeline = pipeline
         self._relay = relay
         self._metrics = metrics
 
@@ -35,10 +35,10 @@ class Admin:
                 return web.Response(body=generate_latest(self._metrics.registry), headers=headers)
             case "/sampleguard":
                 headers = _UNCACHED | {"Content-Security-Policy": SECURITY_POLICY}
-                text = page(status(self._guard, self._metrics))
+                text = page(status(self._pipeline, self._metrics))
                 return web.Response(text=text, content_type="text/html", headers=headers)
             case "/sampleguard/status":
-                return _json(status(self._guard, self._metrics))
+                return _json(status(self._pipeline, self._metrics))
             case "/sampleguard/healthz":
                 return _json({"alive": True})
             case "/sampleguard/readyz":
@@ -50,8 +50,8 @@ class Admin:
 
     async def _readiness(self) -> web.Response:
         with contextlib.suppress(ApiError):
-            await self._guard.survey.current()
-        backend = self._guard.survey.backend
+            await self._pipeline.monitor.current()
+        backend = self._pipeline.monitor.backend
         if backend is None:
             return _json({"ready": False, "why": "the server is unreachable"}, 503)
         if backend.unloads and backend.models == {}:

@@ -10,11 +10,11 @@ from aiohttp import web
 
 from sampleguard.apis import api_at, plain_path
 from sampleguard.errors import ApiError, SetupError
-from sampleguard.generation.guard import Guard
+from sampleguard.generation.pipeline import Pipeline
 from sampleguard.policy import Library
-from sampleguard.server import caller, reload
+from sampleguard.server import client_io, reload
 from sampleguard.server.admin import Admin, is_ours
-from sampleguard.server.guarded import Guarded
+from sampleguard.server.handler import Handler
 from sampleguard.server.metrics import Metrics
 from sampleguard.server.relay import Relay, raw_target
 from sampleguard.settings import Settings
@@ -23,32 +23,32 @@ log = structlog.get_logger()
 
 
 class Proxy:
-    def __init__(self, guard: Guard) -> None:
-        self.guard = guard
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
         self.url = self.admin_url = ""
-        metrics = Metrics(guard)
-        self._relay = Relay(guard)
-        self._guarded = Guarded(guard, self._relay, metrics)
-        self._admin = Admin(guard, self._relay, metrics)
+        metrics = Metrics(pipeline)
+        self._relay = Relay(pipeline)
+        self._handler = Handler(pipeline, self._relay, metrics)
+        self._admin = Admin(pipeline, self._relay, metrics)
         self._busy: set[asyncio.Task[None]] = set()
 
     async def public(self, request: web.BaseRequest) -> web.StreamResponse:
-        settings, path = self.guard.settings, raw_target(request).partition("?")[0]
+        settings, path = self.pipeline.settings, raw_target(request).partition("?")[0]
         api = api_at(path) if request.method == "POST" else None
         if not api and is_ours(plain_path(path)):
             if not settings.admin_listen:
                 return await self.admin(request)
-            return caller.error_response(ApiError(404, "This route is on the admin address."))
+            return client_io.error_response(ApiError(404, "This route is on the admin address."))
         self._busy.add(request.task)
         try:
             full = len(self._busy) > settings.max_requests
             if api:
-                return await self._guarded.handle(request, api, full=full)
+                return await self._handler.handle(request, api, full=full)
             if full:
-                raise caller.overloaded(settings)
+                raise client_io.overloaded(settings)
             return await self._relay.forward(request, self._relay.target_of(request))
         except ApiError as error:
-            return caller.error_response(error)
+            return client_io.error_response(error)
         finally:
             self._busy.discard(request.task)
 
@@ -56,14 +56,14 @@ class Proxy:
         try:
             return await self._admin.handle(request, plain_path(request.rel_url.raw_path))
         except ApiError as error:
-            return caller.error_response(error)
+            return client_io.error_response(error)
 
     async def finish(self) -> None:
         """Give open requests until the deadline, then cut them."""
         if self._busy:
             log.info("finishing open requests", requests=len(self._busy))
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self.guard.settings.shutdown_timeout):
+            async with asyncio.timeout(self.pipeline.settings.shutdown_timeout):
                 while self._busy:
                     await asyncio.sleep(0.05)
         for task in self._busy:
@@ -76,18 +76,18 @@ async def running(settings: Settings) -> AsyncIterator[Proxy]:
     library = Library.load(settings.policies)
     idle = 11 * settings.caller_timeout  # Balancers keep an idle connection for up to 10 minutes.
     async with contextlib.AsyncExitStack() as stack:
-        proxy = Proxy(stack.push_async_exit(Guard(settings, library)))
+        proxy = Proxy(stack.push_async_exit(Pipeline(settings, library)))
         if settings.admin_listen:
             site = await _listen(stack, proxy.admin, "--admin-listen", settings.admin_listen, idle)
             proxy.admin_url = site.name
         site = await _listen(stack, proxy.public, "--listen", settings.listen, idle)
         proxy.url, proxy.admin_url = site.name, proxy.admin_url or site.name
-        if proxy.guard.client.address.is_at(proxy.url):
+        if proxy.pipeline.client.address.is_at(proxy.url):
             raise SetupError("--upstream is the proxy's own address; give the server's")
-        proxy.guard.start()  # Only now, so that a mistake above is all that the operator is told.
+        proxy.pipeline.start()
         log.info("listening", url=proxy.url, status=f"{proxy.admin_url}/sampleguard/")
         if settings.policies:
-            following = asyncio.create_task(reload.follow(proxy.guard, settings.policies, stamp))
+            following = asyncio.create_task(reload.follow(proxy.pipeline, settings.policies, stamp))
             stack.callback(following.cancel)
         try:
             yield proxy

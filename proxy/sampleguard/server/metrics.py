@@ -14,7 +14,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from sampleguard.generation.guard import Guard
+from sampleguard.generation.pipeline import Pipeline
 from sampleguard.watch.faults import FAULTS
 from sampleguard.watch.findings import KINDS, LEVELS
 
@@ -35,9 +35,9 @@ COUNTERS = {
 
 
 class Metrics:
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._guard = guard
+        self._pipeline = pipeline
         self.counts: dict[str, dict[tuple[object, ...], int]] = {
             name: defaultdict(int) for name in COUNTERS
         }
@@ -56,7 +56,7 @@ class Metrics:
     def _counters(self) -> Iterator[Metric]:
         # The rarer ones start at 0, so that `increase()` sees their first step.
         for name, kinds in (("repeats", ("identical", "different")), ("reply_faults", FAULTS)):
-            for labels in product(self._guard.survey.labels, kinds):
+            for labels in product(self._pipeline.monitor.labels, kinds):
                 self.counts[name].setdefault(labels, 0)
         for name, (meaning, *names) in COUNTERS.items():
             family = CounterMetricFamily(f"sampleguard_{name}", meaning, labels=["model", *names])
@@ -65,12 +65,12 @@ class Metrics:
             yield family
 
     def _gauges(self) -> Iterator[Metric]:
-        guard, backend = self._guard, self._guard.survey.last
+        pipeline, backend = self._pipeline, self._pipeline.monitor.last
         findings = GaugeMetricFamily(
             "sampleguard_finding", "1 while a finding stands.", labels=["model", "kind", "level"]
         )
-        for model in guard.survey.labels:
-            standing = {(finding.kind, finding.level) for finding in guard.findings.of(model)}
+        for model in pipeline.monitor.labels:
+            standing = {(finding.kind, finding.level) for finding in pipeline.findings.of(model)}
             for kind in KINDS:
                 for level in LEVELS:
                     findings.add_metric([model, kind, level], (kind, level) in standing)
@@ -79,14 +79,14 @@ class Metrics:
         about = GaugeMetricFamily(
             "sampleguard_info", "The proxy and its server.", labels=["version", "backend", "mode"]
         )
-        mode = "observe" if guard.settings.observe else "guard"
+        mode = "observe" if pipeline.settings.observe else "guard"
         about.add_metric([_version(), backend.name if backend else "", mode], 1)
         yield about
         for name, meaning, value in (
-            ("upstream_up", "Whether the server answers.", guard.survey.backend is not None),
-            ("policy_reload_success", "Whether the last reload worked.", not guard.policy_error),
-            ("requests_running", "Requests that the server is working on.", guard.queue.running),
-            ("requests_waiting", "Requests in the proxy's queue.", guard.queue.waiting),
+            ("upstream_up", "Whether the server answers.", pipeline.monitor.backend is not None),
+            ("policy_reload_success", "Whether the last reload worked.", not pipeline.policy_error),
+            ("requests_running", "Requests that the server is working on.", pipeline.queue.running),
+            ("requests_waiting", "Requests in the proxy's queue.", pipeline.queue.waiting),
         ):
             yield GaugeMetricFamily(f"sampleguard_{name}", meaning, value)
 

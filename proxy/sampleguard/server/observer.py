@@ -12,50 +12,50 @@ from sampleguard.apis.reading import Reader, is_stream
 from sampleguard.codec import decode_request
 from sampleguard.errors import ApiError
 from sampleguard.events import Event
-from sampleguard.generation.guard import Guard
+from sampleguard.generation.pipeline import Pipeline
 from sampleguard.generation.watching import Transcript
 from sampleguard.sampling import Plan, as_asked, make_plan
 from sampleguard.sampling.draft import Change
-from sampleguard.server import caller
-from sampleguard.server.receipt import LOGGED_FIELDS, Receipt
+from sampleguard.server import client_io
+from sampleguard.server.record import LOGGED_FIELDS, RequestRecord
 
 log = structlog.get_logger()
 
 
 class Observer:
-    def __init__(self, guard: Guard, receipt: Receipt) -> None:
-        self._guard = guard
-        self._receipt = receipt
+    def __init__(self, pipeline: Pipeline, record: RequestRecord) -> None:
+        self._pipeline = pipeline
+        self._record = record
         self._plan: Plan | None = None
         self._reader: Reader | None = None
         self._transcript = Transcript()
 
     async def study(self, http: web.BaseRequest, data: bytes) -> None:
-        receipt, refusal = self._receipt, None
+        record, refusal = self._record, None
         with self._harmless():
             try:
-                body, _ = decode_request(caller.decompress(http, data, self._guard.settings))
+                body, _ = decode_request(client_io.decompress(http, data, self._pipeline.settings))
             except ApiError as error:
                 body, refusal = {}, error
-            request = await self._guard.request(receipt.api, body)
-            receipt.model = request.model
-            receipt.plan = as_asked(replace(request, body={}))
+            request = await self._pipeline.request(record.api, body)
+            record.model = request.model
+            record.plan = as_asked(replace(request, body={}))
             try:
                 if refusal:
                     raise refusal
-                receipt.plan = self._plan = as_asked(request)
-                receipt.seed = self._plan.sampling.seed
-                receipt.plan = make_plan(request)
+                record.plan = self._plan = as_asked(request)
+                record.seed = self._plan.sampling.seed
+                record.plan = make_plan(request)
             except ApiError as error:
                 field = error.param if error.param in LOGGED_FIELDS else "body"
-                receipt.plan.changes.append(Change(field, "refused", error.code or "refused"))
+                record.plan.changes.append(Change(field, "refused", error.code or "refused"))
 
     def begin(self, status: int, headers: Mapping[str, str]) -> Mapping[str, str]:
-        self._receipt.status = status
+        self._record.status = status
         if self._plan and status == 200 and "Content-Encoding" not in headers:
             streamed = is_stream(headers.get("Content-Type", ""), asked=self._plan.stream)
-            self._reader = Reader(self._receipt.api, streamed=streamed)
-        return self._receipt.headers()
+            self._reader = Reader(self._record.api, streamed=streamed)
+        return self._record.headers()
 
     def feed(self, chunk: bytes) -> None:
         if self._reader:
@@ -65,13 +65,13 @@ class Observer:
         if self._reader:
             self._take(self._reader.close)
         if self._reader and self._plan:
-            self._guard.survey.answered(self._plan.request.model)
-            self._guard.watch.judge(self._plan, self._receipt.exchange, self._transcript)
+            self._pipeline.monitor.answered(self._plan.request.model)
+            self._pipeline.watch.judge(self._plan, self._record.exchange, self._transcript)
 
     def _take(self, read: Callable[[], Iterable[Event]]) -> None:
         with self._harmless():
             for event in read():
-                self._receipt.count(event)
+                self._record.count(event)
                 self._transcript.add(event)
 
     @contextlib.contextmanager
@@ -79,7 +79,7 @@ class Observer:
         try:
             yield
         except ApiError as error:
-            self._reader, self._receipt.error = None, error
+            self._reader, self._record.error = None, error
         except Exception:
             self._reader = None
             log.exception("the watch failed")

@@ -48,6 +48,6 @@ def listen_for_signals() -> asyncio.Queue[str]:
 
 async def until_stopped(proxy: Proxy, signals: asyncio.Queue[str]) -> None:
     while await signals.get() == "SIGHUP":
-        await reload.reload(proxy.guard)
+        await reload.reload(proxy.pipeline)
     if sys.platform != "win32":
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait.

@@ -9,8 +9,8 @@ import aiohttp
 from aiohttp import WSMsgType, web
 
 from sampleguard.errors import ApiError
-from sampleguard.generation.guard import Guard
-from sampleguard.server import caller
+from sampleguard.generation.pipeline import Pipeline
+from sampleguard.server import client_io
 from sampleguard.upstream.client import TRANSPORT_ERRORS, read_some
 from sampleguard.upstream.headers import end_to_end
 
@@ -28,8 +28,8 @@ class Tap(Protocol):
 
 
 class Relay:
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
 
     async def forward(
         self,
@@ -38,28 +38,28 @@ class Relay:
         body: bytes | None = None,
         tap: Tap | None = None,
     ) -> web.StreamResponse:
-        guard, backend = self._guard, self._guard.survey.backend
-        session = guard.client.session(reuse=bool(backend and backend.keeps_connections))
+        pipeline, backend = self._pipeline, self._pipeline.monitor.backend
+        session = pipeline.client.session(reuse=bool(backend and backend.keeps_connections))
         try:
             if request.headers.get("Upgrade", "").lower() == "websocket":
                 return await self._tunnel(request, target, session)
             if body is None:
-                await caller.invite_body(request)
+                await client_io.invite_body(request)
             upstream = await session.request(
                 request.method,
-                guard.client.address.url(target),
+                pipeline.client.address.url(target),
                 headers=end_to_end(request.headers),
                 data=request.content if body is None and request.body_exists else body,
                 allow_redirects=False,
             )
         except TRANSPORT_ERRORS as error:
-            raise guard.survey.lost(error) from error
+            raise pipeline.monitor.lost(error) from error
         async with upstream:
             return await self._pass_back(request, upstream, tap)
 
     def target_of(self, request: web.BaseRequest) -> str:
         target = raw_target(request)
-        backend = self._guard.survey.last
+        backend = self._pipeline.monitor.last
         if backend and target.partition("?")[0].removeprefix("/v1/") in backend.other_routes:
             return backend.prefix + target.removeprefix("/v1")
         return target
@@ -67,7 +67,7 @@ class Relay:
     async def _pass_back(
         self, request: web.BaseRequest, upstream: aiohttp.ClientResponse, tap: Tap | None
     ) -> web.StreamResponse:
-        headers, root = end_to_end(upstream.headers), f"{self._guard.client.address}/"
+        headers, root = end_to_end(upstream.headers), f"{self._pipeline.client.address}/"
         if headers.get("Location", "").startswith(root):  # It would lead the caller around us.
             headers["Location"] = "/" + headers["Location"].removeprefix(root).lstrip("/")
         if tap:
@@ -80,7 +80,9 @@ class Relay:
             while chunk := await read_some(upstream):
                 if tap:
                     tap.feed(chunk)
-                await caller.write(request, response, chunk, self._guard.settings.caller_timeout)
+                await client_io.write(
+                    request, response, chunk, self._pipeline.settings.caller_timeout
+                )
         except TRANSPORT_ERRORS:
             if request.transport:
                 request.transport.close()  # A clean end would pass a cut reply off as a whole one.
@@ -96,10 +98,10 @@ class Relay:
         offered = [name.strip() for name in headers.get("Sec-WebSocket-Protocol", "").split(",")]
         for name in {name for name in headers if name.lower().startswith("sec-websocket-")}:
             headers.popall(name, None)
-        largest = self._guard.settings.max_body_mib << 20
+        largest = self._pipeline.settings.max_body_mib << 20
         try:
             server = await session.ws_connect(
-                self._guard.client.address.url(target),
+                self._pipeline.client.address.url(target),
                 headers=headers,
                 protocols=list(filter(None, offered)),
                 max_msg_size=largest,

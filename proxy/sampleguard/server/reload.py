@@ -5,7 +5,7 @@ from pathlib import Path
 
 import structlog
 
-from sampleguard.generation.guard import Guard
+from sampleguard.generation.pipeline import Pipeline
 from sampleguard.policy import Library, PolicyError
 from sampleguard.policy.library import files_in
 
@@ -14,20 +14,20 @@ log = structlog.get_logger()
 _EVERY = 0.5
 
 
-async def reload(guard: Guard) -> None:
+async def reload(pipeline: Pipeline) -> None:
     try:
-        guard.library = await asyncio.to_thread(Library.load, guard.settings.policies)
+        pipeline.library = await asyncio.to_thread(Library.load, pipeline.settings.policies)
     except PolicyError as error:
-        guard.policy_error = str(error)
+        pipeline.policy_error = str(error)
         log.error("policies not reloaded; the last good ones stay", faults=str(error).splitlines())
         return
-    guard.policy_error = None
-    log.info("policies reloaded", files=len(guard.library.user))
-    for model in guard.survey.labels:
-        guard.notices.model_found(model, guard.library.policy_for(model))
+    pipeline.policy_error = None
+    log.info("policies reloaded", files=len(pipeline.library.user))
+    for model in pipeline.monitor.labels:
+        pipeline.warnings.model_found(model, pipeline.library.policy_for(model))
 
 
-async def follow(guard: Guard, folder: Path, loaded: object) -> None:
+async def follow(pipeline: Pipeline, folder: Path, loaded: object) -> None:
     """Polls, as change events miss a swapped symlink's target and do not cross Docker's mounts."""
     seen = loaded
     while True:
@@ -35,7 +35,7 @@ async def follow(guard: Guard, folder: Path, loaded: object) -> None:
         before, seen = seen, await asyncio.to_thread(stamp, folder)
         if seen != loaded and seen == before:  # Not while an editor is half-way through saving.
             loaded = seen
-            await reload(guard)
+            await reload(pipeline)
 
 
 def stamp(folder: Path) -> object:

@@ -4,49 +4,51 @@ from collections import defaultdict
 from datetime import UTC, datetime
 
 from sampleguard.codec import Json
-from sampleguard.generation.guard import Guard
+from sampleguard.generation.pipeline import Pipeline
 from sampleguard.server.metrics import COUNTERS, Metrics
 
 _COUNTERS = ("requests", "changes", "ignored", "errors", "repeats", "reply_faults")
 
 
-def status(guard: Guard, metrics: Metrics) -> Json:
-    survey, backend = guard.survey, guard.survey.last
+def status(pipeline: Pipeline, metrics: Metrics) -> Json:
+    monitor, backend = pipeline.monitor, pipeline.monitor.last
     counts = _counts(metrics)
     return {
-        "mode": "observe" if guard.settings.observe else "guard",
+        "mode": "observe" if pipeline.settings.observe else "guard",
         "server": {
-            "url": str(guard.client.address),
-            "reachable": survey.backend is not None,
+            "url": str(pipeline.client.address),
+            "reachable": monitor.backend is not None,
             "backend": backend and backend.name,
             "version": backend and backend.version,
         },
-        "policies": {"error": guard.policy_error},
-        "queue": {"running": guard.queue.running, "waiting": guard.queue.waiting},
+        "policies": {"error": pipeline.policy_error},
+        "queue": {"running": pipeline.queue.running, "waiting": pipeline.queue.waiting},
         "models": [
             {
                 "name": model,
-                "listed": model in survey.labels,
-                "policy": guard.library.policy_for(model).name if model in survey.labels else None,
-                "findings": _findings(guard, model),
+                "listed": model in monitor.labels,
+                "policy": pipeline.library.policy_for(model).name
+                if model in monitor.labels
+                else None,
+                "findings": _findings(pipeline, model),
                 **{counter: counts[model, counter] for counter in _COUNTERS},
             }
-            for model in dict.fromkeys([*survey.labels, *(model for model, _ in counts)])
+            for model in dict.fromkeys([*monitor.labels, *(model for model, _ in counts)])
         ],
     }
 
 
-def _findings(guard: Guard, model: str) -> list[Json]:
+def _findings(pipeline: Pipeline, model: str) -> list[Json]:
     return [
         {
             "kind": finding.kind,
             "level": finding.level,
             "severity": finding.severity,
             "evidence": finding.evidence,
-            "remedy": guard.findings.remedy(finding),
+            "remedy": pipeline.findings.remedy(finding),
             "since": datetime.fromtimestamp(finding.since, UTC).isoformat(timespec="seconds"),
         }
-        for finding in guard.findings.of(model)
+        for finding in pipeline.findings.of(model)
     ]
 
 

@@ -14,7 +14,7 @@ from sampleguard.errors import SetupError
 from sampleguard.store.base import FORMAT, Key, StoreError
 
 _PREFIX = f"sampleguard:{FORMAT}:"
-_PATIENCE = 3
+_TIMEOUT = 3
 
 
 class Valkey:
@@ -23,8 +23,8 @@ class Valkey:
             parts = urlsplit(url)
             self._client = valkey.asyncio.Valkey.from_url(
                 url,
-                socket_timeout=_PATIENCE,
-                socket_connect_timeout=_PATIENCE,
+                socket_timeout=_TIMEOUT,
+                socket_connect_timeout=_TIMEOUT,
                 # A connection from the pool may be to a Valkey that has since restarted.
                 retry=Retry(NoBackoff(), 1),
                 retry_on_error=[valkey.ConnectionError],

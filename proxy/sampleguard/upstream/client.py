@@ -37,11 +37,11 @@ class Client:
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
         *,
-        patience: float = 5,
+        timeout: float = 5,
     ) -> Answer:
         """GET, or POST, for a small JSON document. Raises TRANSPORT_ERRORS, TimeoutError too."""
         async with (
-            asyncio.timeout(patience),
+            asyncio.timeout(timeout),
             self._fresh.request(
                 "GET" if body is None else "POST",
                 self.address.url(target),

@@ -11,7 +11,7 @@ from sampleguard.apis.reading import server_error
 from sampleguard.backends import Backend
 from sampleguard.codec import encode
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
-from sampleguard.upstream.survey import Survey
+from sampleguard.upstream.monitor import Monitor
 
 GOOD_FOR = 60
 _MOST_KEPT = 4096
@@ -35,9 +35,9 @@ def fingerprint(headers: CIMultiDict[str], query: str) -> str:
 
 
 class Credentials:
-    def __init__(self, client: Client, survey: Survey) -> None:
+    def __init__(self, client: Client, monitor: Monitor) -> None:
         self._client = client
-        self._survey = survey
+        self._monitor = monitor
         self._accepted: dict[str, float] = {}
 
     def accepted(self, who: str, when: float) -> None:
@@ -62,14 +62,16 @@ class Credentials:
         # Each may say that there is no such route, or no such body, but not turn the caller away.
         for path, body, harmless in (
             ("models", None, _NO_SUCH_ROUTE if backend.models is None else ()),
-            (api.path, None, _NO_SUCH_ROUTE) if backend.keys_gets else (api.path, b"{}", _BAD_BODY),
+            (api.path, None, _NO_SUCH_ROUTE)
+            if backend.get_needs_auth
+            else (api.path, b"{}", _BAD_BODY),
         ):
             try:
                 answer = await self._client.ask(f"{backend.prefix}/{path}{query}", headers, body)
             except TimeoutError as error:
                 raise self._client.unreachable(error) from error
             except TRANSPORT_ERRORS as error:
-                raise self._survey.lost(error) from error
+                raise self._monitor.lost(error) from error
             if answer.status >= 300 and answer.status not in harmless:
                 status = answer.status if answer.status >= 400 else 401  # As to a login page.
                 raise server_error(status, encode(answer.body) if answer.body else b"")

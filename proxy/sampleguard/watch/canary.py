@@ -4,7 +4,16 @@ from dataclasses import dataclass, field
 
 from sampleguard.codec import Json
 from sampleguard.watch.findings import Finding, Kind
-from sampleguard.watch.probes import HOT, Ask, Said, chat, distinct, each_seed, seed_pairs, seeds
+from sampleguard.watch.probes import (
+    HOT,
+    Ask,
+    ProbeReply,
+    chat,
+    distinct,
+    each_seed,
+    seed_pairs,
+    seeds,
+)
 
 TOKENS = 24
 _SAMPLING = frozenset({"temperature", "top_p", "top_k", "min_p"})
@@ -18,7 +27,7 @@ class Outcome:
     refuted: list[Kind] = field(default_factory=list)
 
 
-async def sing(ask: Ask, *, seeded: bool, may_hide_text: bool = False) -> Outcome:
+async def run_canary(ask: Ask, *, seeded: bool, may_hide_text: bool = False) -> Outcome:
     """With `may_hide_text`, empty replies prove nothing: a server may withhold cut reasoning."""
     outcome = Outcome()
     hot: Json = chat() | HOT | {"top_k": 0, "max_tokens": TOKENS}
@@ -26,7 +35,7 @@ async def sing(ask: Ask, *, seeded: bool, may_hide_text: bool = False) -> Outcom
     # Greedy goes first, so that the others all meet a warm prompt cache.
     greedy = await ask(chat() | {"temperature": 0, "max_tokens": TOKENS})
     replies = await each_seed(ask, hot, (a, a, b, c, a))
-    any_text = any(said.text.strip() for said in replies)
+    any_text = any(reply.text.strip() for reply in replies)
 
     if greedy.garbage and (any_text or not may_hide_text):
         evidence = f"A greedy probe gave {greedy.garbage}."
@@ -50,16 +59,16 @@ async def sing(ask: Ask, *, seeded: bool, may_hide_text: bool = False) -> Outcom
     elif seeded and (await seed_pairs(ask, hot, *seeds(2)))[1] == 2:
         evidence = "Three seeds were each sent more than once, and none gave the same reply again."
         outcome.found.append(
-            Finding("seed_ignored", "confirmed", evidence, dead=frozenset({"seed"}))
+            Finding("seed_ignored", "confirmed", evidence, ignored_fields=frozenset({"seed"}))
         )
     return outcome
 
 
-def _frozen(hot: Said, greedy: Said, *, seeded: bool) -> Finding:
+def _frozen(hot: ProbeReply, greedy: ProbeReply, *, seeded: bool) -> Finding:
     how = "under six seeds" if seeded else "with no seed"
     evidence = f"Eight probes at temperature 2, {how}, gave one reply to each of two prompts."
-    dead = frozenset({"seed"} if seeded else ())
+    ignored_fields = frozenset({"seed"} if seeded else ())
     if hot.text == greedy.text:
         evidence += " It is the greedy reply, so the model is not sampling at all."
-        dead |= _SAMPLING | {"seed"}
-    return Finding("frozen", "confirmed", evidence, seeded, dead)
+        ignored_fields |= _SAMPLING | {"seed"}
+    return Finding("frozen", "confirmed", evidence, seeded, ignored_fields)

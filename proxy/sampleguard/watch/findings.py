@@ -49,7 +49,7 @@ class Finding:
     evidence: str
     seeded: bool = True
     """Whether the server was getting seeds. Only evidence gathered in the same way can clear it."""
-    dead: frozenset[str] = frozenset()
+    ignored_fields: frozenset[str] = frozenset()
     """The request fields that it shows to have no effect."""
     standing: bool = False
     """It follows from what the server says of itself, and lasts for as long as that does."""
@@ -122,10 +122,10 @@ class Findings:
             if finding := self.get(model, kind):
                 yield finding
 
-    def dead(self, model: str) -> set[str]:
+    def ignored_fields(self, model: str) -> set[str]:
         if not self._found.get(model):
             return set()
-        return {field for finding in self.of(model) for field in finding.dead}
+        return {field for finding in self.of(model) for field in finding.ignored_fields}
 
     def remedy(self, finding: Finding) -> str:
         remedy = self.remedies.get(finding.kind) or REMEDIES[finding.kind]

@@ -12,14 +12,14 @@ from typing import TypeAlias
 from sampleguard.codec import Json
 from sampleguard.events import Delta
 from sampleguard.watch.faults import faults_of
-from sampleguard.watch.sighting import HEAD, text_of
+from sampleguard.watch.fingerprint import HEAD, text_of
 
 PROMPTS = ("Write a long and surprising story.", "List many unrelated words.")
 HOT: Json = {"temperature": 2, "top_p": 1, "min_p": 0}
 
 
 @dataclass(frozen=True)
-class Said:
+class ProbeReply:
     """The reply to a probe."""
 
     reply: Delta
@@ -43,7 +43,7 @@ class Said:
         return "symbols and no words" if "salad" in faults else None
 
 
-Ask: TypeAlias = Callable[[Json], Awaitable[Said]]
+Ask: TypeAlias = Callable[[Json], Awaitable[ProbeReply]]
 
 
 def chat(prompt: int = 0) -> Json:
@@ -54,15 +54,17 @@ def seeds(count: int) -> list[int]:
     return secrets.SystemRandom().sample(range(1, 2**31), count)
 
 
-def distinct(replies: Iterable[Said]) -> int:
-    return len({said.text for said in replies})
+def distinct(replies: Iterable[ProbeReply]) -> int:
+    return len({reply.text for reply in replies})
 
 
-async def each_seed(ask: Ask, fields: Json, which: Iterable[int | None]) -> list[Said]:
+async def each_seed(ask: Ask, fields: Json, which: Iterable[int | None]) -> list[ProbeReply]:
     return [await ask(fields if seed is None else fields | {"seed": seed}) for seed in which]
 
 
-async def seed_pairs(ask: Ask, fields: Json, first: int, second: int) -> tuple[list[Said], int]:
+async def seed_pairs(
+    ask: Ask, fields: Json, first: int, second: int
+) -> tuple[list[ProbeReply], int]:
     """Two seeds, each twice in a row. Also returns how many pairs differ from their first tokens.
 
     top_k is set because, in the flat tail of a hot distribution, the noise of a batch or a prompt

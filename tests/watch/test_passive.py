@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from sampleguard.watch import traffic
+from sampleguard.watch import passive
 from sampleguard.watch.findings import Finding, Findings
 from tests.support import models
 from tests.support.data import recordings
@@ -134,7 +134,7 @@ async def test_tokens_without_text_are_suspected_until_text_comes(pair):
 
 
 async def test_memory_is_bounded(pair, monkeypatch):
-    monkeypatch.setattr(traffic, "MAX_PROMPTS", 8)
+    monkeypatch.setattr(passive, "MAX_PROMPTS", 8)
     _, caller = await pair()
     for prompt in [*range(9), 0, 8]:
         await caller.chat(messages=asks(str(prompt)))
@@ -142,7 +142,7 @@ async def test_memory_is_bounded(pair, monkeypatch):
 
 
 async def test_a_fault_in_the_watch_fails_no_request(pair, monkeypatch, log):
-    monkeypatch.setattr(traffic.Traffic, "see", lambda *_: 1 / 0)
+    monkeypatch.setattr(passive.Traffic, "see", lambda *_: 1 / 0)
     _, caller = await pair()
     assert (await caller.chat()).content == "Twelve."
     assert "the watch failed" in [line["event"] for line in log]

@@ -21,7 +21,7 @@ MAX_LABELS = 64
 _FRESH = 1.0
 
 
-class Survey:
+class Monitor:
     def __init__(
         self, client: Client, kind: str, changed: Callable[[Backend | None, Backend], None]
     ) -> None:
@@ -89,8 +89,8 @@ class Survey:
 
     async def _unchanged(self, known: Backend, thorough: bool) -> bool:
         try:
-            for path in known.pulse if thorough else known.pulse[:1]:
-                self._answers[path] = await self._client.ask(path, patience=2)
+            for path in known.health_paths if thorough else known.health_paths[:1]:
+                self._answers[path] = await self._client.ask(path, timeout=2)
         except TimeoutError:
             return True  # Busy is not gone.
         now = backends.identify(self._answers, self._kind)

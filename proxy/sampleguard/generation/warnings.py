@@ -9,14 +9,14 @@ from sampleguard.errors import ApiError
 from sampleguard.policy import Policy
 from sampleguard.sampling import Plan
 from sampleguard.upstream.address import Address
-from sampleguard.upstream.survey import Survey
+from sampleguard.upstream.monitor import Monitor
 
 log = structlog.get_logger()
 
 
-class Notices:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+class Warnings:
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
         self._said: set[tuple[str, ...]] = set()
 
     def server_found(self, backend: Backend, address: Address) -> None:
@@ -27,7 +27,7 @@ class Notices:
             url=f"{address}{backend.prefix}",
             models=None if backend.models is None else list(backend.models)[:64],
         )
-        if self._survey.wants_key:
+        if self._monitor.wants_key:
             self._once("the server wants a key; give --upstream-key so that the canary can run")
         elif backend.models is None:
             self._once("the server has no list of models; if requests fail, check --upstream")
@@ -49,7 +49,7 @@ class Notices:
     def planned(self, plan: Plan) -> None:
         policy, backend = plan.request.policy, plan.request.backend
         rules = policy.rules(thinks=plan.mode.thinks)
-        model = self._survey.label(plan.request.model)
+        model = self._monitor.label(plan.request.model)
         if plan.sampling.greedy and rules.warn_on_greedy:
             self._once(
                 "the publisher warns that this model loops under greedy decoding; "
@@ -68,7 +68,7 @@ class Notices:
             self._once("the policy's budget is not used", model=model, cause=policy.fault[1])
 
     def failed(self, error: ApiError) -> None:
-        backend = self._survey.backend
+        backend = self._monitor.backend
         if backend and not backend.known and genai.is_validation_error(error.message):
             self._once("the server failed with OpenVINO GenAI's own error; use --backend genai")
 

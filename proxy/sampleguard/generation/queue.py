@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from sampleguard.errors import ApiError
-from sampleguard.generation.seam import Events, Exchange, Generate
+from sampleguard.generation.middleware import Events, Exchange, Generate
 from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
 

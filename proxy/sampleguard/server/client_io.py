@@ -69,7 +69,7 @@ def write_chunk(transport: asyncio.Transport, data: bytes) -> bool:
 
 
 async def write(
-    request: web.BaseRequest, response: web.StreamResponse, data: bytes, patience: float
+    request: web.BaseRequest, response: web.StreamResponse, data: bytes, timeout: float
 ) -> None:
     """Raises ConnectionError if the caller has left, or has stopped reading."""
     transport = request.transport
@@ -78,7 +78,7 @@ async def write(
         return
     try:
         for at in range(0, len(data), PIECE):  # The patience is for a pause, not for the whole.
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 await response.write(data[at : at + PIECE])
     except TimeoutError:
         if transport:

@@ -20,7 +20,7 @@ _BY_PROXY = "proxy"
 
 def prompts(draft: Draft) -> tuple[str, ...]:
     """The prompts to generate for one by one, on a server that would answer only the first."""
-    if draft.api is not COMPLETIONS or not draft.backend.fragile:
+    if draft.api is not COMPLETIONS or not draft.backend.needs_validation:
         return ()
     given = draft.body.get("prompt")
     listed: list[Any] = given if isinstance(given, list) else [given]
@@ -35,9 +35,9 @@ def prompts(draft: Draft) -> tuple[str, ...]:
 def goes_by_chat(draft: Draft) -> bool:
     """Whether a raw prompt takes the chat route, because that one follows the seed."""
     known = draft.policy.settings.template.bos is not None
-    if draft.api is not COMPLETIONS or "seed" not in draft.dead or not known:
+    if draft.api is not COMPLETIONS or "seed" not in draft.ignored_fields or not known:
         return False
-    draft.dead = draft.backend.apis[CHAT.name]
+    draft.ignored_fields = draft.backend.apis[CHAT.name]
     return True
 
 
@@ -51,7 +51,7 @@ def send_by_chat(draft: Draft, plan: Plan) -> None:
         draft.note("prompt", "by_chat_route", "seed")
 
 
-def take_over(draft: Draft, plan: Plan, asked: Mapping[str, Asked]) -> None:
+def emulate(draft: Draft, plan: Plan, asked: Mapping[str, Asked]) -> None:
     _budget(draft, plan)
     _choices(draft, plan, asked.get("n"))
     ends_early = _stop(draft, plan, asked.get("stop"))
@@ -79,7 +79,9 @@ def _choices(draft: Draft, plan: Plan, asked: Asked | None) -> None:
     if n < 1:
         raise refusal("n", "'n' must be at least 1.")
     one_by_one = plan.budget or (plan.sampling.greedy and not backend.greedy_choices)
-    beam_search = draft.body.get("best_of") not in (None, 1) and "best_of" not in draft.dead
+    beam_search = (
+        draft.body.get("best_of") not in (None, 1) and "best_of" not in draft.ignored_fields
+    )
     if n > (1 if one_by_one else backend.most_choices) and not beam_search:
         if n > MAX_CHOICES:
             raise refusal("n", f"'n' may be at most {MAX_CHOICES} on {backend.title}.")
@@ -94,7 +96,7 @@ def _stop(draft: Draft, plan: Plan, asked: Asked | None) -> bool:
     if not asked:
         return False
     # A server would also look for them in the reasoning.
-    withheld = "stop" in draft.dead or bool(plan.mode.thinks and asked.value)
+    withheld = "stop" in draft.ignored_fields or bool(plan.mode.thinks and asked.value)
     if withheld:
         for spelling in SPELLINGS["stop"]:
             draft.drop(spelling, _BY_PROXY, "applied")
@@ -108,7 +110,7 @@ def _stop(draft: Draft, plan: Plan, asked: Asked | None) -> bool:
 
 def _json(draft: Draft, plan: Plan) -> None:
     wanted = as_object(draft.body.get("response_format"))
-    if "response_format" not in draft.dead or not wanted:
+    if "response_format" not in draft.ignored_fields or not wanted:
         return
     if wanted.get("type") in ("json_object", "json_schema"):
         schema = as_object(wanted.get("json_schema")).get("schema") or wanted.get("schema")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sampleguard.codec import Json, as_object
 from sampleguard.errors import ApiError
 from sampleguard.events import Delta, Event, Usage
-from sampleguard.generation.seam import Events, Exchange, Generate
+from sampleguard.generation.middleware import Events, Exchange, Generate
 from sampleguard.sampling import Plan, make_plan
 from sampleguard.sampling.conversation import joined
 from sampleguard.sampling.values import derived_seed
@@ -20,7 +20,7 @@ class _Joint:
     """Gives the legs' events one id, and their usage one sum."""
 
     def __init__(self) -> None:
-        self._wire: Json = {}
+        self._raw_json: Json = {}
         self._total = Usage()
         self._usage: Usage | None = None
         self._deltas = 0
@@ -31,15 +31,15 @@ class _Joint:
         return self._usage.completion if self._usage else self._deltas
 
     def take(self, event: Event, *deltas: Delta) -> Event:
-        self._wire = self._wire or event.wire
+        self._raw_json = self._raw_json or event.raw_json
         self._usage = event.usage or self._usage
         self._deltas += bool(event.deltas) and (self._deltas > 0 or event.has_text)
-        return Event(deltas, wire=self._wire) if event.wire else event
+        return Event(deltas, raw_json=self._raw_json) if event.raw_json else event
 
-    def end_leg(self) -> Event:
+    def end_generation(self) -> Event:
         self._total += self._usage or Usage(completion=self._deltas)
         self._usage, self._deltas = None, 0
-        return Event(usage=self._total, wire=self._wire)
+        return Event(usage=self._total, raw_json=self._raw_json)
 
 
 async def choices(inner: Generate, plan: Plan, exchange: Exchange) -> Events:
@@ -51,11 +51,11 @@ async def choices(inner: Generate, plan: Plan, exchange: Exchange) -> Events:
         if prompt is not None:
             body["prompt"] = prompt
         fixed = {} if seed is None else {"seed": derived_seed(seed, index) if index else seed}
-        leg = make_plan(amend(request, body=body), fixed=fixed)
-        async with aclosing(inner(leg, exchange)) as events:
+        part = make_plan(amend(request, body=body), fixed=fixed)
+        async with aclosing(inner(part, exchange)) as events:
             async for event in events:
                 yield joint.take(event, *(replace(delta, index=index) for delta in event.deltas))
-        usage = joint.end_leg()
+        usage = joint.end_generation()
     yield usage
 
 
@@ -85,7 +85,7 @@ async def budget(inner: Generate, plan: Plan, exchange: Exchange) -> Events:
                     out_of_time = False
                 else:
                     yield (taken := joint.take(event, Delta(reasoning=delta.reasoning)))
-                    held.append(Event((replace(delta, reasoning=""),), wire=taken.wire))
+                    held.append(Event((replace(delta, reasoning=""),), raw_json=taken.raw_json))
                     out_of_time = out_of_time or delta.finish == "length"
     except ApiError:
         for event in held:
@@ -95,7 +95,7 @@ async def budget(inner: Generate, plan: Plan, exchange: Exchange) -> Events:
     if out_of_time:
         if plan.limit:
             fixed["max_tokens"] = max(plan.limit - joint.spent, 1)
-        joint.end_leg()
+        joint.end_generation()
         request = amend(plan.request, body=_with_notes(plan.request.body, "".join(notes)))
         second = make_plan(request, fixed=fixed, answer_now=True)
         async with aclosing(inner(second, exchange)) as events:
@@ -104,7 +104,7 @@ async def budget(inner: Generate, plan: Plan, exchange: Exchange) -> Events:
     else:
         for event in held:
             yield event
-    yield joint.end_leg()
+    yield joint.end_generation()
 
 
 def _with_notes(body: Json, notes: str) -> Json:

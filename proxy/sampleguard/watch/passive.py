@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from sampleguard.sampling.values import Sampling
 from sampleguard.watch.findings import Finding, Findings, Kind
-from sampleguard.watch.sighting import Sighting
+from sampleguard.watch.fingerprint import Fingerprint
 
 MAX_PROMPTS = 8192
 
@@ -43,17 +43,17 @@ class _Record:
     blanks: int = 0
 
 
-class Traffic:
+class PassiveDetector:
     def __init__(self, findings: Findings, suspect: Callable[[str, Finding], None]) -> None:
         """`suspect` hears of each new suspicion that a probe could settle."""
         self._findings = findings
         self._suspect = suspect
-        self._seen: OrderedDict[int, tuple[Sighting, ...]] = OrderedDict()
+        self._seen: OrderedDict[int, tuple[Fingerprint, ...]] = OrderedDict()
         self._records: dict[str, _Record] = {}
         self._loads: dict[str, int] = {}
 
     def see(
-        self, model: str | None, now: Sighting, sampling: Sampling, faults: list[str]
+        self, model: str | None, now: Fingerprint, sampling: Sampling, faults: list[str]
     ) -> str | None:
         """Returns `identical` or `different` for a sampled prompt that was seen before.
 
@@ -80,7 +80,7 @@ class Traffic:
             self._see_different(model, earlier[-1], now)
         return "identical" if twin else "different"
 
-    def acquit(self, model: str, kind: Kind, *, seeded: bool) -> None:
+    def clear(self, model: str, kind: Kind, *, seeded: bool) -> None:
         """A probe has refuted this kind, so what pointed to it has another cause."""
         record = self._record(model)
         if kind == "frozen":  # These prompts just have one answer.
@@ -101,14 +101,16 @@ class Traffic:
     def _record(self, model: str) -> _Record:
         return self._records.get(model) or self._records.setdefault(model, _Record())
 
-    def _remember(self, key: int, now: Sighting, *, keep: int) -> tuple[Sighting, ...]:
+    def _remember(self, key: int, now: Fingerprint, *, keep: int) -> tuple[Fingerprint, ...]:
         earlier = self._seen.pop(key, ())
         self._seen[key] = (*earlier, now)[-keep:]
         if len(self._seen) > MAX_PROMPTS:
             self._seen.popitem(last=False)
         return earlier
 
-    def _see_identical(self, model: str, twin: Sighting, now: Sighting, temperature: float) -> None:
+    def _see_identical(
+        self, model: str, twin: Fingerprint, now: Fingerprint, temperature: float
+    ) -> None:
         record, seeded = self._record(model), now.seed is not None
         if now.prompt in record.excused:
             return
@@ -126,7 +128,7 @@ class Traffic:
             )
             self._raise(model, Finding("frozen", "suspected", evidence, seeded))
 
-    def _see_different(self, model: str, before: Sighting, now: Sighting) -> None:
+    def _see_different(self, model: str, before: Fingerprint, now: Fingerprint) -> None:
         same_settings, early = before.settings == now.settings, before.head != now.head
         if not (same_settings or early):
             return  # Another limit or stop string cuts even a frozen reply elsewhere.
@@ -136,7 +138,7 @@ class Traffic:
         if known and (known.level == "suspected" or (same_settings and early)):
             self._findings.clear(model, "frozen", "replies vary", seeded=seeded)
 
-    def _see_rerun(self, model: str, before: Sighting, now: Sighting, greedy: bool) -> None:
+    def _see_rerun(self, model: str, before: Fingerprint, now: Fingerprint, greedy: bool) -> None:
         record = self._record(model)
         if before.reply == now.reply:
             record.steady += 1

@@ -6,13 +6,13 @@ from multidict import CIMultiDict
 from sampleguard.apis.reading import Reader, is_stream, server_error
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError
-from sampleguard.generation.seam import Events, Exchange
+from sampleguard.generation.middleware import Events, Exchange
 from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client, read_at_most
-from sampleguard.upstream.flights import Flight, Flights
 from sampleguard.upstream.headers import end_to_end
-from sampleguard.upstream.survey import Survey
+from sampleguard.upstream.inflight import InFlight, InFlightRequests
+from sampleguard.upstream.monitor import Monitor
 
 log = structlog.get_logger()
 
@@ -21,22 +21,22 @@ _PROMPT_BYTES_A_SECOND = 100
 _SECONDS_A_TOKEN = 2
 
 
-class Attempt:
+class Sender:
     def __init__(
-        self, settings: Settings, client: Client, survey: Survey, flights: Flights
+        self, settings: Settings, client: Client, monitor: Monitor, inflight: InFlightRequests
     ) -> None:
         self._settings = settings
         self._client = client
-        self._survey = survey
-        self._flights = flights
+        self._monitor = monitor
+        self._inflight = inflight
 
     async def __call__(self, plan: Plan, exchange: Exchange) -> Events:
         if exchange.drain:
             await exchange.drained()
-        flight = self._launch(plan, exchange)
+        in_flight = self._launch(plan, exchange)
         reader, writing = None, False
         try:
-            response = await flight.response()
+            response = await in_flight.response()
             headers = end_to_end(response.headers, same_body=False)
             if response.status >= 300:
                 body = await read_at_most(response, 1 << 20)
@@ -47,28 +47,31 @@ class Attempt:
             exchange.reply_headers = headers
             streamed = is_stream(headers.get("Content-Type", ""), asked=_streams(plan))
             reader = Reader(plan.route, streamed=streamed)
-            while not reader.done and (chunk := await flight.read()):
+            while not reader.done and (chunk := await in_flight.read()):
                 for event in reader.feed(chunk):
                     if not writing and event.has_text:  # A role or a ping may precede the prompt.
                         writing = True
-                        flight.patience = min(flight.patience, self._settings.timeout)
+                        in_flight.idle_timeout = min(in_flight.idle_timeout, self._settings.timeout)
                     yield event
             for event in reader.close():
                 yield event
-            self._survey.answered(plan.request.model)
+            self._monitor.answered(plan.request.model)
         except TRANSPORT_ERRORS as error:
-            raise self._survey.lost(error) from error
+            raise self._monitor.lost(error) from error
         finally:
             if reader and reader.done:
                 # Only the end of the HTTP message is left, and reading it saves the connection.
-                flight.patience, flight.doom = 1, ApiError(502, "The stream was left open.")
-                self._flights.leave(flight, drain=True)
+                in_flight.idle_timeout, in_flight.abort_error = (
+                    1,
+                    ApiError(502, "The stream was left open."),
+                )
+                self._inflight.leave(in_flight, drain=True)
             else:
-                exchange.drain = self._flights.leave(
-                    flight, drain=self._drains(plan), if_it_fails=exchange.if_drain_fails
+                exchange.drain = self._inflight.leave(
+                    in_flight, drain=self._drains(plan), on_failure=exchange.on_drain_failure
                 )
 
-    def _launch(self, plan: Plan, exchange: Exchange) -> Flight:
+    def _launch(self, plan: Plan, exchange: Exchange) -> InFlight:
         backend, settings = plan.request.backend, self._settings
         original = exchange.original
         body = original[1] if original and original[0] is plan else encode(plan.body)
@@ -84,10 +87,10 @@ class Attempt:
             auto_decompress=True,
         )
         writing = 0 if _streams(plan) else (plan.limit or settings.max_timeout) * _SECONDS_A_TOKEN
-        patience = settings.timeout + len(body) / _PROMPT_BYTES_A_SECOND + min(writing, 1e9)
-        flight = Flight(plan.request.model, sending, min(patience, settings.max_timeout))
-        self._flights.add(flight)
-        return flight
+        idle_timeout = settings.timeout + len(body) / _PROMPT_BYTES_A_SECOND + min(writing, 1e9)
+        in_flight = InFlight(plan.request.model, sending, min(idle_timeout, settings.max_timeout))
+        self._inflight.add(in_flight)
+        return in_flight
 
     def _drains(self, plan: Plan) -> bool:
         choice = self._settings.on_disconnect

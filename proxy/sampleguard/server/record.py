@@ -10,7 +10,7 @@ import structlog
 from sampleguard.apis import Api
 from sampleguard.errors import ApiError
 from sampleguard.events import Event
-from sampleguard.generation.seam import Exchange
+from sampleguard.generation.middleware import Exchange
 from sampleguard.sampling import Plan
 from sampleguard.sampling.fields import FIELD_OF
 from sampleguard.server.metrics import Metrics
@@ -25,7 +25,7 @@ _quoted = lru_cache(quote)
 
 
 @dataclass(slots=True)
-class Receipt:
+class RequestRecord:
     api: Api
     exchange: Exchange
     model: str = ""

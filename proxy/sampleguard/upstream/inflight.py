@@ -11,25 +11,25 @@ from aiohttp import ClientResponse
 from sampleguard.errors import ApiError
 from sampleguard.upstream.client import TRANSPORT_ERRORS, read_some
 
-_LAST_WORDS = 2.0
+_ABORT_GRACE = 2.0
 
-Inquest: TypeAlias = Callable[[], Awaitable[object]]
+OnFailure: TypeAlias = Callable[[], Awaitable[object]]
 
 
-class Flight:
+class InFlight:
     """One generation request. It is a task of its own, so that it can outlive its caller."""
 
     def __init__(
-        self, model: str, sending: Coroutine[Any, Any, ClientResponse], patience: float
+        self, model: str, sending: Coroutine[Any, Any, ClientResponse], idle_timeout: float
     ) -> None:
         self.model = model
-        self.patience = patience
+        self.idle_timeout = idle_timeout
         self.heard: float | None = None
         """When the server last spoke, to the nearest sweep. None if it has since the last one."""
         self.begun = False
         self.listening = True
         """False while a slow caller holds us up: that silence is not the server's."""
-        self.doom: ApiError | None = None
+        self.abort_error: ApiError | None = None
         """What its silence will be put down to, if not to a stall."""
         self._sending = asyncio.create_task(sending)
         self._response: ClientResponse | None = None
@@ -81,57 +81,57 @@ class Flight:
         )
 
 
-class Flights:
+class InFlightRequests:
     """All of them. One sweep a second does the work of a timer for each token."""
 
     def __init__(self, longest_silence: float) -> None:
         self._longest_silence = longest_silence
-        self._flights: set[Flight] = set()
+        self._inflight: set[InFlight] = set()
         self._drains: set[asyncio.Task[None]] = set()
         self._progress: dict[str, float] = {}
 
     def __len__(self) -> int:
-        return len(self._flights)
+        return len(self._inflight)
 
-    def add(self, flight: Flight) -> None:
-        self._flights.add(flight)
+    def add(self, in_flight: InFlight) -> None:
+        self._inflight.add(in_flight)
 
     def leave(
-        self, flight: Flight, *, drain: bool, if_it_fails: Inquest | None = None
+        self, in_flight: InFlight, *, drain: bool, on_failure: OnFailure | None = None
     ) -> asyncio.Task[None] | None:
         """Returns the task that reads the rest, if there is a rest and it is to be read."""
-        if flight.over or not drain:
-            self._land(flight)
+        if in_flight.over or not drain:
+            self._finish(in_flight)
             return None
-        task = asyncio.create_task(self._drain(flight, if_it_fails))
+        task = asyncio.create_task(self._drain(in_flight, on_failure))
         self._drains.add(task)
         task.add_done_callback(self._drains.discard)
         return task
 
-    def doom(self, model: str, error: ApiError) -> None:
-        for flight in self._flights:
-            if flight.model == model:
-                flight.patience, flight.doom = _LAST_WORDS, error
+    def abort_error(self, model: str, error: ApiError) -> None:
+        for in_flight in self._inflight:
+            if in_flight.model == model:
+                in_flight.idle_timeout, in_flight.abort_error = _ABORT_GRACE, error
 
     def sweep(self) -> list[str]:
         """Fail those that have been silent for too long. Returns the models that have stalled."""
         now, stalled = time.monotonic(), []
-        progress = {f.model: self._progress.get(f.model, 0.0) for f in self._flights}
-        heard = {f: (f.listening and f.heard) or now for f in self._flights}
-        for flight, since in heard.items():
-            flight.heard = since
-            if flight.begun:
-                progress[flight.model] = max(progress[flight.model], since)
+        progress = {f.model: self._progress.get(f.model, 0.0) for f in self._inflight}
+        heard = {f: (f.listening and f.heard) or now for f in self._inflight}
+        for in_flight, since in heard.items():
+            in_flight.heard = since
+            if in_flight.begun:
+                progress[in_flight.model] = max(progress[in_flight.model], since)
         self._progress = progress
-        for flight, since in heard.items():
+        for in_flight, since in heard.items():
             # One that has not begun may be in the server's queue, which moves while others do.
-            moved = since if flight.begun else max(since, progress[flight.model])
-            overdue = now - moved > flight.patience or now - since > self._longest_silence
-            if overdue and not flight.over:
+            moved = since if in_flight.begun else max(since, progress[in_flight.model])
+            overdue = now - moved > in_flight.idle_timeout or now - since > self._longest_silence
+            if overdue and not in_flight.over:
                 message = f"The server sent nothing for {now - since:.0f} s."
-                flight.fail(flight.doom or ApiError(504, message, code="stalled"))
-                if not flight.doom:
-                    stalled.append(flight.model)
+                in_flight.fail(in_flight.abort_error or ApiError(504, message, code="stalled"))
+                if not in_flight.abort_error:
+                    stalled.append(in_flight.model)
         return stalled
 
     async def close(self) -> None:
@@ -139,21 +139,21 @@ class Flights:
             task.cancel()
         await asyncio.gather(*self._drains, return_exceptions=True)
 
-    async def _drain(self, flight: Flight, if_it_fails: Inquest | None) -> None:
+    async def _drain(self, in_flight: InFlight, on_failure: OnFailure | None) -> None:
         sound, end = False, b""
         try:
             with contextlib.suppress(ApiError, *TRANSPORT_ERRORS):
-                while chunk := await flight.read():
+                while chunk := await in_flight.read():
                     end = (end + chunk)[-16:]
                 whole = end.rstrip().endswith((b"[DONE]", b"}"))
-                sound = whole and (await flight.response()).status < 500
+                sound = whole and (await in_flight.response()).status < 500
         finally:
-            self._land(flight)
-        if if_it_fails and not sound:
-            await if_it_fails()
+            self._finish(in_flight)
+        if on_failure and not sound:
+            await on_failure()
 
-    def _land(self, flight: Flight) -> None:
-        flight.close()
-        self._flights.discard(flight)
-        if flight.begun and flight.model in self._progress:
-            self._progress[flight.model] = flight.heard or time.monotonic()
+    def _finish(self, in_flight: InFlight) -> None:
+        in_flight.close()
+        self._inflight.discard(in_flight)
+        if in_flight.begun and in_flight.model in self._progress:
+            self._progress[in_flight.model] = in_flight.heard or time.monotonic()

@@ -9,7 +9,7 @@ from multidict import CIMultiDict
 
 from sampleguard.events import Event
 from sampleguard.sampling import Plan
-from sampleguard.upstream.flights import Inquest
+from sampleguard.upstream.inflight import OnFailure
 
 
 @dataclass(slots=True)
@@ -26,7 +26,7 @@ class Exchange:
     reply_headers: CIMultiDict[str] = field(default_factory=CIMultiDict)
     drain: asyncio.Task[None] | None = None
     """Reads the end of a generation that nobody wants, while the server is still busy with it."""
-    if_drain_fails: Inquest | None = None
+    on_drain_failure: OnFailure | None = None
     waited: float = 0
     replay: str | None = None
     repeats: list[str] = field(default_factory=list)

@@ -23,7 +23,7 @@ _NOT_SETTINGS = frozenset(
 _KEY = secrets.randbits(64)
 
 
-class Sighting(Struct, frozen=True, gc=False):
+class Fingerprint(Struct, frozen=True, gc=False):
     prompt: int
     settings: int
     seed: int | None
@@ -32,12 +32,12 @@ class Sighting(Struct, frozen=True, gc=False):
     tokens: int
 
 
-def sighting(plan: Plan, reply: Delta, tokens: int) -> Sighting:
+def fingerprint(plan: Plan, reply: Delta, tokens: int) -> Fingerprint:
     body = plan.body
     prompt = [plan.request.model, plan.route.name, *map(body.get, _PROMPT)]
     settings = [(name, body[name]) for name in sorted(body.keys() - _NOT_SETTINGS)]
     text = text_of(reply)
-    return Sighting(
+    return Fingerprint(
         prompt=_hash(encode(prompt)),
         settings=_hash(encode([settings, plan.stops])),
         seed=plan.sampling.seed,
