@@ -59,6 +59,10 @@ class Settings:
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """At debug, the log holds the server's error bodies, which may echo a prompt."""
 
+    def drains(self, server_cancels: bool) -> bool:
+        """Whether a generation that nobody wants any more is read to its end, and not dropped."""
+        return self.on_disconnect == "drain" if self.on_disconnect else not server_cancels
+
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)

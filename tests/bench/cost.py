@@ -31,7 +31,7 @@ def proxies(options, server, openarc, folder):
     command = [sys.executable, "-m", "tests.bench.do_nothing", port, server.url]
     yield YARDSTICK, started(command, port), 1
     yield "sampleguard", serving(server.url), 1
-    yield "sampleguard, before OpenArc", serving(openarc.url, "--concurrency", "0"), 1
+    yield "sampleguard, in front of OpenArc", serving(openarc.url, "--concurrency", "0"), 1
 
     port = free_port()
     site = f"""upstream u {{ server 127.0.0.1:{server.port}; keepalive 32; }}

@@ -22,8 +22,8 @@ import uvloop
 from sampleguard.apis import CHAT
 from sampleguard.codec import decode
 from sampleguard.events import Delta, Event, Usage
-from sampleguard.generation.middleware import Exchange
-from sampleguard.generation.pipeline import Pipeline
+from sampleguard.generation.middleware import Report
+from sampleguard.generation.core import Core
 from sampleguard.generation.watching import Transcript
 from sampleguard.policy import Library
 from sampleguard.sampling import make_plan
@@ -103,8 +103,8 @@ async def replay(server, folder):
 
 async def watch(server, _):
     table("µs to judge a reply of 200 tokens", "MB after 100,000 prompts, each seen 4 times")
-    async with Pipeline(Settings(upstream=server.url, no_canary=True), Library()) as pipeline:
-        request = await pipeline.request(CHAT, decode(loads.chat()))
+    async with Core(Settings(upstream=server.url, no_canary=True), Library()) as core:
+        request = await core.pipeline.request(CHAT, decode(loads.chat()))
         plans, numbers = [make_plan(request) for _ in range(4)], iter(range(10**9))
 
         def judge():
@@ -113,7 +113,7 @@ async def watch(server, _):
             plan.body["messages"][0]["content"] = str(number // 4)
             text = f"{number} {loads.PROSE * 10}"
             transcript.add(Event((Delta(content=f"{text}{number}", finish="stop"),), Usage(9, 200)))
-            pipeline.watch.judge(plan, Exchange({}), transcript)
+            core.watch.judge(plan, Report(), transcript)
 
         tracemalloc.start()
         for _ in range(400_000):

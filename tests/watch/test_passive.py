@@ -142,7 +142,7 @@ async def test_memory_is_bounded(pair, monkeypatch):
 
 
 async def test_a_fault_in_the_watch_fails_no_request(pair, monkeypatch, log):
-    monkeypatch.setattr(passive.Traffic, "see", lambda *_: 1 / 0)
+    monkeypatch.setattr(passive.PassiveDetector, "see", lambda *_: 1 / 0)
     _, caller = await pair()
     assert (await caller.chat()).content == "Twelve."
     assert "the watch failed" in [line["event"] for line in log]

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 
-from sampleguard.backends.base import Answer, Answers, Backend
+from sampleguard.backends.base import Backend
 from sampleguard.backends.genai import GenAI
 from sampleguard.backends.llamacpp import LlamaCpp
 from sampleguard.backends.ollama import Ollama
 from sampleguard.backends.openarc import OpenArc
 from sampleguard.backends.ovms import Ovms
+from sampleguard.backends.snapshot import Answer, Answers
 from sampleguard.backends.vllm import Vllm
 
 __all__ = ["KINDS", "Answer", "Answers", "Backend", "identify", "probes"]
@@ -23,8 +24,9 @@ def probes(kind: str) -> list[str]:
     return list(dict.fromkeys(path for each in kinds for path in each.probes))
 
 
-def identify(answers: Answers, kind: str = "auto") -> Backend:
+def identify(answers: Answers, kind: str = "auto", prefix: str | None = None) -> Backend:
     answers = defaultdict(Answer, answers)
     if kind != "auto":
-        return KINDS[kind](answers)
-    return next((each for each in KINDS.values() if each.recognises(answers)), Backend)(answers)
+        return KINDS[kind](answers, prefix)
+    found = next((each for each in KINDS.values() if each.recognises(answers)), Backend)
+    return found(answers, prefix)

@@ -1,26 +1,18 @@
-"""What there is to know about a kind of server. The defaults describe one we know nothing of."""
+"""The capabilities of a kind of server. The defaults describe one that we know nothing of.
+
+Capabilities are fixed class attributes. An instance adds one frozen snapshot of a live server, and
+the few capabilities that differ by version are properties that read it. When the server changes,
+the monitor makes a new instance.
+"""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from sampleguard.codec import Json, as_object, as_objects, as_text
+from sampleguard.backends.snapshot import MODELS, Answers, Model, Snapshot, listed
+from sampleguard.codec import Json, as_object, as_text
 from sampleguard.reply import Stage
-
-MODELS = "/v1/models"
-
-
-@dataclass(frozen=True)
-class Answer:
-    """A server's answer to one of the GET requests by which it is identified."""
-
-    status: int = 404
-    body: Json = field(default_factory=dict)
-    server: str = ""
-
-
-Answers: TypeAlias = Mapping[str, Answer]
 
 
 @dataclass(frozen=True)
@@ -48,15 +40,6 @@ BELOW_ONE = Range(0, 0.99999994, "from 0 to below 1")
 
 
 @dataclass(frozen=True)
-class Model:
-    """What a server says of one model."""
-
-    loaded_at: str = ""
-    device: str = ""
-    precision: str = ""
-
-
-@dataclass(frozen=True)
 class Caution:
     """A fault that shows in what a server says of itself."""
 
@@ -72,26 +55,26 @@ class Backend:
     """The paths whose answers identify the server and list its models."""
 
     # What it takes.
-    prefix: str = "/v1"
+    default_prefix: str = "/v1"
     other_routes: tuple[str, ...] = ()
     """Routes besides generation that callers look for under /v1, and it keeps under its prefix."""
-    apis: Mapping[str, frozenset[str]] = {
+    ignores: Mapping[str, frozenset[str]] = {
         "chat": frozenset(),
         "completions": frozenset(),
         "responses": frozenset(),
         "messages": frozenset({"seed"}),
     }
-    """The APIs that it has, each with the fields that it ignores there."""
+    """The APIs that its newest version has, each with the fields that it ignores there."""
     ranges: Mapping[str, Range] = {}
     names: Mapping[str, str] = {}
     """Sampling fields that it calls by a name of its own."""
     other_names: frozenset[str] | None = None
-    """Further spellings that it reads on chat. None if unknown, and then the caller's stays."""
+    """Other field names that it reads on chat. None if unknown: the caller's name is then kept."""
     greedy: Mapping[str, float] = {"temperature": 0}
     top_k_off: int = -1
     seeds: Range = ANYTHING
     seed_costs_speed: bool = False
-    most_choices: float = math.inf
+    takes_n: bool = True
     greedy_choices: bool = True
     """Whether it takes `n` with greedy decoding."""
     takes_null: bool = True
@@ -99,6 +82,8 @@ class Backend:
     implied_tag: str = ""
     any_name: bool = False
     """With one model, it answers to any name."""
+    checks_names: bool = False
+    """It refuses a name that it does not serve."""
     effort_field: Literal["kwargs", "top"] = "kwargs"
     """Where it reads the thinking switch: in chat_template_kwargs, or as `reasoning_effort`."""
     budget_fields: tuple[str, ...] = ()
@@ -122,37 +107,58 @@ class Backend:
     """A failed generation takes the model away, and it lists only the models that are loaded."""
     concurrency: int | None = None
     cancels: bool = True
-    keeps_connections: bool = True
+    closes_after_failure: bool = False
+    """It closes a connection just after a failed reply, without having said that it would."""
 
     remedies: Mapping[str, str] = {}
     """By kind of finding, where the general advice would be too vague."""
 
-    def __init__(self, answers: Answers | None = None) -> None:
-        """With no answers, this is the newest version of the kind, and has no known models."""
-        self.version: str | None = None
-        self.models: Mapping[str, Model] | None = None
-        """None where the list cannot be read."""
-        self.dropped: frozenset[str] = frozenset()
-        """Models that it should have, and has lost."""
-        self.health_paths: tuple[str, ...] = (MODELS,)
-        """The probes that tell whether anything has changed. The first lists the models."""
-        if answers is not None:
-            self.read(answers)
+    def __init__(self, answers: Answers | None = None, prefix: str | None = None) -> None:
+        """With no answers, this is the newest version of the kind, and has no known models.
+
+        `prefix` is the one that the operator typed, which only a generic server needs.
+        """
+        self.snapshot = Snapshot() if answers is None else self.read(answers)
+        if prefix and not self.known:
+            self.snapshot = replace(self.snapshot, prefix=prefix)
 
     @property
     def known(self) -> bool:
         return type(self) is not Backend
 
+    @property
+    def version(self) -> str | None:
+        return self.snapshot.version
+
+    @property
+    def models(self) -> Mapping[str, Model] | None:
+        return self.snapshot.models
+
+    @property
+    def prefix(self) -> str:
+        return self.snapshot.prefix or self.default_prefix
+
+    @property
+    def apis(self) -> Mapping[str, frozenset[str]]:
+        """`ignores`, for this version."""
+        return self.ignores
+
+    @property
+    def most_choices(self) -> float:
+        return math.inf if self.takes_n else self.snapshot.slots
+
     @classmethod
     def recognises(cls, answers: Answers) -> bool:
         return False
 
-    def read(self, answers: Answers) -> None:
+    @classmethod
+    def read(cls, answers: Answers) -> Snapshot:
         for path in Backend.probes:
-            if (models := listed(answers[path])) is not None:
-                self.models = {as_text(model.get("id")): Model() for model in models}
-                self.prefix, self.health_paths = path.removesuffix("/models"), (path,)
-                return
+            if (found := listed(answers[path])) is not None:
+                models = {as_text(model.get("id")): Model() for model in found}
+                prefix = path.removesuffix("/models")
+                return Snapshot(prefix=prefix, models=models, health_paths=(path,))
+        return Snapshot(wants_key=answers[MODELS].status in (401, 403))
 
     def own_name(self, model: str) -> str:
         """The server's name for the model that a request for `model` reaches."""
@@ -188,16 +194,6 @@ class Backend:
 
     def cautions(self, model: str, *, fails_at_f16: bool) -> list[Caution]:
         return []
-
-
-def listed(answer: Answer) -> list[Json] | None:
-    if answer.status != 200 or not isinstance(answer.body.get("data"), list):
-        return None
-    return [model for model in as_objects(answer.body["data"]) if as_text(model.get("id"))]
-
-
-def owned_by(answer: Answer, owner: str) -> bool:
-    return any(as_text(model.get("owned_by")).lower() == owner for model in listed(answer) or ())
 
 
 def template_kwargs(body: Json) -> Json:

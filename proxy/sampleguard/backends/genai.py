@@ -16,7 +16,7 @@ class GenAI(Backend):
     name = "genai"
     title = "OpenVINO GenAI"
 
-    apis = {"chat": _IGNORED, "completions": _IGNORED}
+    ignores = {"chat": _IGNORED, "completions": _IGNORED}
     # What GenerationConfig.validate() takes.
     ranges = {
         "temperature": POSITIVE,
@@ -33,7 +33,7 @@ class GenAI(Backend):
     greedy = {"temperature": 1, "top_k": 1}
     top_k_off = 0
     seeds = Range(0, 2**32 - 1)  # The generator keeps the low 32 bits.
-    most_choices = 1
+    takes_n = False
     takes_null = False
 
     skips_special_tokens = True

@@ -1,14 +1,9 @@
 """llama.cpp's llama-server. It clamps what is out of range, so it has few ranges."""
 
-from sampleguard.backends.base import (
-    MODELS,
-    NOT_IN_MESSAGES,
-    Answers,
-    Backend,
-    Range,
-    fields,
-    owned_by,
-)
+from dataclasses import replace
+
+from sampleguard.backends.base import NOT_IN_MESSAGES, Backend, Range, fields
+from sampleguard.backends.snapshot import MODELS, Answers, Snapshot, owned_by
 from sampleguard.codec import Json, as_count, as_text
 
 _PROPS = "/props"
@@ -18,12 +13,12 @@ class LlamaCpp(Backend):
     name = title = "llama.cpp"
     probes = (MODELS, _PROPS)
 
-    apis = {**Backend.apis, "messages": NOT_IN_MESSAGES}
+    ignores = {**Backend.ignores, "messages": NOT_IN_MESSAGES}
     ranges = {"max_tokens": Range(-1, 2**31 - 1)}
     names = {"repetition_penalty": "repeat_penalty"}
     other_names = fields("n_predict")  # Older builds ignore max_completion_tokens.
     seeds = Range(0, 2**32 - 2)  # The next one means "random".
-    most_choices = 1
+    takes_n = False
     any_name = True
     budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")
     get_needs_auth = True
@@ -42,10 +37,11 @@ class LlamaCpp(Backend):
     def recognises(cls, answers: Answers) -> bool:
         return answers[MODELS].server == "llama.cpp" or owned_by(answers[MODELS], "llamacpp")
 
-    def read(self, answers: Answers) -> None:
-        super().read(answers)
-        self.version = as_text(answers[_PROPS].body.get("build_info")) or None
-        self.most_choices = as_count(answers[_PROPS].body.get("total_slots")) or 1
+    @classmethod
+    def read(cls, answers: Answers) -> Snapshot:
+        props = answers[_PROPS].body
+        version, slots = as_text(props.get("build_info")), as_count(props.get("total_slots"))
+        return replace(super().read(answers), version=version or None, slots=slots or 1)
 
     def without_prompt_cache(self) -> Json:
         return {"cache_prompt": False}

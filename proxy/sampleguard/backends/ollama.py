@@ -1,6 +1,9 @@
 """Ollama's /v1 routes. Its native ones pass through."""
 
-from sampleguard.backends.base import MODELS, NOT_IN_MESSAGES, Answers, Backend, Range, fields
+from dataclasses import replace
+
+from sampleguard.backends.base import NOT_IN_MESSAGES, Backend, Range, fields
+from sampleguard.backends.snapshot import MODELS, Answers, Snapshot
 from sampleguard.codec import as_text
 
 _VERSION = "/api/version"
@@ -14,7 +17,7 @@ class Ollama(Backend):
     title = "Ollama"
     probes = (MODELS, _VERSION)
 
-    apis = {
+    ignores = {
         "chat": _IGNORED,
         "completions": _IGNORED | {"response_format"},
         "responses": _IGNORED | fields("seed presence_penalty frequency_penalty stop"),
@@ -22,7 +25,8 @@ class Ollama(Backend):
     }
     other_names = frozenset()
     seeds = Range(0, 2**32 - 2)  # It hands the seed on to llama-server.
-    most_choices = 1
+    takes_n = False
+    checks_names = True
     implied_tag = ":latest"
     effort_field = "top"
 
@@ -40,6 +44,7 @@ class Ollama(Backend):
     def recognises(cls, answers: Answers) -> bool:
         return list(answers[_VERSION].body) == ["version"]
 
-    def read(self, answers: Answers) -> None:
-        super().read(answers)
-        self.version = as_text(answers[_VERSION].body.get("version")) or None
+    @classmethod
+    def read(cls, answers: Answers) -> Snapshot:
+        version = as_text(answers[_VERSION].body.get("version"))
+        return replace(super().read(answers), version=version or None)

@@ -1,17 +1,12 @@
 """OpenArc, as measured on 2.0.5. Any exception during generation unloads its model."""
 
+import dataclasses
+
 from msgspec.structs import replace
 
-from sampleguard.backends.base import (
-    MODELS,
-    Answers,
-    Caution,
-    Model,
-    fields,
-    owned_by,
-    template_kwargs,
-)
+from sampleguard.backends.base import Caution, fields, template_kwargs
 from sampleguard.backends.genai import GenAI, has_tokens
+from sampleguard.backends.snapshot import MODELS, Answers, Model, Snapshot, owned_by
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.errors import refusal
 from sampleguard.events import Delta
@@ -19,7 +14,7 @@ from sampleguard.reply import Stage
 from sampleguard.reply.formats import THINK_CLOSE
 
 _READY, _STATUS = "/readyz", "/openarc/status"
-_IGNORED = GenAI.apis["chat"] | fields(
+_IGNORED = GenAI.ignores["chat"] | fields(
     "min_p typical_p best_of num_return_sequences echo suffix min_tokens ignore_eos"
 )
 _RAW_PROMPT = "{{ messages[0]['content'] }}"
@@ -37,7 +32,7 @@ class OpenArc(GenAI):
     title = "OpenArc"
     probes = (MODELS, _READY, _STATUS)
 
-    apis = {
+    ignores = {
         "chat": _IGNORED,
         "completions": _IGNORED | fields("seed presence_penalty frequency_penalty"),
     }
@@ -52,7 +47,7 @@ class OpenArc(GenAI):
     unloads = True
     concurrency = 1
     cancels = False
-    keeps_connections = False  # It closes one about 10 ms after a failure, without saying so.
+    closes_after_failure = True
 
     remedies = {
         **GenAI.remedies,
@@ -72,22 +67,33 @@ class OpenArc(GenAI):
     def recognises(cls, answers: Answers) -> bool:
         return owned_by(answers[MODELS], "openarc") or "expected_models" in answers[_READY].body
 
-    def read(self, answers: Answers) -> None:
-        super().read(answers)
+    @classmethod
+    def read(cls, answers: Answers) -> Snapshot:
         ready = answers[_READY].body
-        self.dropped = frozenset(map(as_text, ready.get("missing_models") or ()))
-        if self.models is not None:
-            self.health_paths = (MODELS, _STATUS)
-            status = as_objects(answers[_STATUS].body.get("models"))
-            details = {as_text(model.get("model_name")): model for model in status}
-            self.models = {
-                name: _model(details.get(name, {}))
-                for name in self.models
-                if details.get(name, {}).get("status") not in ("loading", "failed")
-            }
-        elif isinstance(expected := ready.get("expected_models"), list):
-            self.health_paths = (_READY,)  # The one route that needs no key.
-            self.models = dict.fromkeys(sorted({*map(as_text, expected)} - self.dropped), Model())
+        dropped = _names(ready.get("missing_models"))
+        snapshot = dataclasses.replace(super().read(answers), dropped=dropped)
+        if snapshot.models is None:
+            # With no key, only /readyz answers.
+            expected = ready.get("expected_models")
+            serving = dict.fromkeys(sorted(_names(expected) - dropped), Model())
+            models = serving if isinstance(expected, list) else None
+            return dataclasses.replace(snapshot, models=models, health_paths=(_READY,))
+
+        status = answers[_STATUS].body.get("models")
+        if not isinstance(status, list):
+            return dataclasses.replace(snapshot, health_paths=(MODELS, _READY))
+        details = {as_text(model.get("model_name")): model for model in as_objects(status)}
+        states = {name: model.get("status") for name, model in details.items() if name}
+        return dataclasses.replace(
+            snapshot,
+            models={
+                name: _model(details[name])
+                for name, state in states.items()
+                if state not in ("loading", "failed")
+            },
+            loading=frozenset(name for name, state in states.items() if state == "loading"),
+            health_paths=(_STATUS, _READY),
+        )
 
     def check(self, body: Json) -> None:
         kwargs = template_kwargs(body)
@@ -151,6 +157,10 @@ class Unsplit:
         elif not reasoning:
             return delta
         return replace(delta, reasoning="", content=reasoning + content)
+
+
+def _names(value: object) -> frozenset[str]:
+    return frozenset(filter(None, map(as_text, value))) if isinstance(value, list) else frozenset()
 
 
 def _model(details: Json) -> Model:

@@ -1,23 +1,20 @@
 """OpenVINO Model Server, from its source at 2025.0 to 2026.3."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 
-from sampleguard.backends.base import (
-    BELOW_ONE,
-    PENALTY,
-    POSITIVE,
-    Answers,
-    Backend,
-    Caution,
-    Range,
-    fields,
-    owned_by,
-)
+from sampleguard.backends.base import BELOW_ONE, PENALTY, POSITIVE, Backend, Caution, Range, fields
 from sampleguard.backends.genai import NAN_REMEDY, GenAI
+from sampleguard.backends.snapshot import Answers, Snapshot, owned_by
 from sampleguard.codec import as_text
 
 _ABOUT, _MODELS = "/v2", "/v3/models"
 _IGNORED = fields("logit_bias top_logprobs")
+_BEFORE_2026_2 = {
+    "chat": _IGNORED | {"min_p"},
+    "completions": _IGNORED | {"min_p", "response_format"},
+}
 
 
 class Ovms(Backend):
@@ -25,9 +22,9 @@ class Ovms(Backend):
     title = "OpenVINO Model Server"
     probes = (_ABOUT, _MODELS)
 
-    prefix = "/v3"  # Every version has it; /v1 came with 2026.3.
+    default_prefix = "/v3"  # Every version has it; /v1 came with 2026.3.
     other_routes = ("models", "embeddings", "rerank", "audio/speech", "audio/transcriptions")
-    apis = {
+    ignores = {
         "chat": _IGNORED,
         "completions": _IGNORED | {"response_format"},
         "responses": _IGNORED,
@@ -44,8 +41,9 @@ class Ovms(Backend):
     }
     other_names = fields("max_completion_tokens")
     seeds = Range(0, 2**32 - 1)
-    most_choices = 1  # It takes n only for beam search.
+    takes_n = False  # It takes n only for beam search.
     takes_null = False
+    checks_names = True
 
     stops = "echoing"
 
@@ -62,22 +60,27 @@ class Ovms(Backend):
         ),
     }
 
-    _old = False
+    @property
+    def apis(self) -> Mapping[str, frozenset[str]]:
+        return _BEFORE_2026_2 if self._old else self.ignores
+
+    @property
+    def _old(self) -> bool:
+        return bool(self.version) and [*map(int, str(self.version).split(".")[:2])] < [2026, 2]
 
     @classmethod
     def recognises(cls, answers: Answers) -> bool:
         return answers[_ABOUT].body.get("name") == cls.title or owned_by(answers[_MODELS], "ovms")
 
-    def read(self, answers: Answers) -> None:
-        super().read(answers)
-        self.prefix, self.health_paths = Ovms.prefix, (_MODELS, _ABOUT)
-        if release := re.match(
-            r"(\d{4})\.(\d+)[.\d]*", as_text(answers[_ABOUT].body.get("version"))
-        ):
-            self.version = release[0].rstrip(".")
-            self._old = (int(release[1]), int(release[2])) < (2026, 2)
-        if self._old:
-            self.apis = {api: self.apis[api] | {"min_p"} for api in ("chat", "completions")}
+    @classmethod
+    def read(cls, answers: Answers) -> Snapshot:
+        release = re.match(r"\d{4}(\.\d{1,9})+", as_text(answers[_ABOUT].body.get("version")))
+        return replace(
+            super().read(answers),
+            version=release[0] if release else None,
+            prefix=None,
+            health_paths=(_MODELS, _ABOUT),
+        )
 
     def cautions(self, model: str, *, fails_at_f16: bool) -> list[Caution]:
         evidence = f"The server is version {self.version}, and seeds take effect from 2026.2."

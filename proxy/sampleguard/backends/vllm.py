@@ -1,18 +1,10 @@
 """vLLM, from its source."""
 
 import secrets
+from dataclasses import replace
 
-from sampleguard.backends.base import (
-    MODELS,
-    NOT_IN_MESSAGES,
-    PENALTY,
-    POSITIVE,
-    Answers,
-    Backend,
-    Range,
-    fields,
-    owned_by,
-)
+from sampleguard.backends.base import NOT_IN_MESSAGES, PENALTY, POSITIVE, Backend, Range, fields
+from sampleguard.backends.snapshot import MODELS, Answers, Snapshot, owned_by
 from sampleguard.codec import Json, as_text
 
 _VERSION = "/version"
@@ -23,7 +15,7 @@ class Vllm(Backend):
     title = "vLLM"
     probes = (MODELS, _VERSION)
 
-    apis = {**Backend.apis, "responses": fields("min_p n"), "messages": NOT_IN_MESSAGES}
+    ignores = {**Backend.ignores, "responses": fields("min_p n"), "messages": NOT_IN_MESSAGES}
     ranges = {
         "temperature": Range(0),
         "top_p": Range(5e-324, 1, "above 0 and at most 1"),
@@ -38,6 +30,7 @@ class Vllm(Backend):
     seeds = Range(-(2**63), 2**63 - 1)
     seed_costs_speed = True  # One seeded request moves its whole batch to a slower sampler.
     greedy_choices = False
+    checks_names = True
     budget_fields = ("thinking_token_budget",)
     get_needs_auth = True
 
@@ -55,9 +48,10 @@ class Vllm(Backend):
         keyed = answers[MODELS].status == 401 and list(answers[_VERSION].body) == ["version"]
         return keyed or owned_by(answers[MODELS], "vllm")
 
-    def read(self, answers: Answers) -> None:
-        super().read(answers)
-        self.version = as_text(answers[_VERSION].body.get("version")) or None
+    @classmethod
+    def read(cls, answers: Answers) -> Snapshot:
+        version = as_text(answers[_VERSION].body.get("version"))
+        return replace(super().read(answers), version=version or None)
 
     def without_prompt_cache(self) -> Json:
         return {"cache_salt": secrets.token_hex(16)}

@@ -13,7 +13,7 @@ from rich.text import Text
 from sampleguard.doctor.checks import CHECKS
 from sampleguard.doctor.examine import Report, examine
 from sampleguard.doctor.subject import Result
-from sampleguard.generation.pipeline import Pipeline
+from sampleguard.generation.core import Core
 from sampleguard.policy import Library
 from sampleguard.settings import Settings
 
@@ -34,10 +34,10 @@ async def consult(settings: Settings, model: str | None, *, spare: bool = True) 
     def begin(name: str) -> None:
         progress.update(task, description=name, completed=list(CHECKS).index(name))
 
-    async with Pipeline(settings, Library.load(settings.policies)) as pipeline:
+    async with Core(settings, Library.load(settings.policies)) as core:
         progress.start()
         try:
-            return await examine(pipeline, model, begin, spare=spare)
+            return await examine(core, model, begin, spare=spare)
         finally:
             progress.live.stop()
 

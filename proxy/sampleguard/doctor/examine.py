@@ -9,7 +9,7 @@ from sampleguard.codec import Json
 from sampleguard.doctor.checks import CHECKS, ESSENTIAL, SAMPLED
 from sampleguard.doctor.subject import Decided, Result, Subject
 from sampleguard.errors import ApiError, SetupError
-from sampleguard.generation.pipeline import Pipeline
+from sampleguard.generation.core import Core
 from sampleguard.sampling import Request
 from sampleguard.watch.findings import REMEDIES
 
@@ -62,11 +62,13 @@ class Report:
 
 
 async def examine(
-    pipeline: Pipeline, model: str | None, begin: Callable[[str], None], *, spare: bool = True
+    core: Core, model: str | None, begin: Callable[[str], None], *, spare: bool = True
 ) -> Report:
     """`begin` hears of each check as it starts. Raises SetupError if there is nothing to test."""
-    request = await _reach(pipeline, model)
-    bare, guarded = (Subject(pipeline, request, guarded=on, spare=spare) for on in (False, True))
+    request = await _reach(core, model)
+    bare, guarded = (
+        Subject(core.pipeline, request, guarded=on, spare=spare) for on in (False, True)
+    )
     guarded.bare = bare.results
     try:
         await bare.ask({"max_tokens": 1})
@@ -89,11 +91,11 @@ async def examine(
     return Report(request.backend, request.model, request.policy.name, checks)
 
 
-async def _reach(pipeline: Pipeline, model: str | None) -> Request:
+async def _reach(core: Core, model: str | None) -> Request:
     try:
-        backend = await pipeline.monitor.refresh()
-        if pipeline.monitor.wants_key:
-            key = pipeline.settings.upstream_key
+        backend = await core.monitor.refresh()
+        if backend.snapshot.wants_key:
+            key = "Authorization" in core.client.own_headers
             raise SetupError(
                 "the server refuses --upstream-key" if key else "the server needs --upstream-key"
             )
@@ -101,8 +103,10 @@ async def _reach(pipeline: Pipeline, model: str | None) -> Request:
         if model is None and not listed:
             raise SetupError("the server lists no model; load one, or name one with --model")
         # One that has a policy is a chat model, where the first listed might only embed.
-        model = model or next((m for m in listed if pipeline.library.policy_for(m).name), listed[0])
-        return await pipeline.request(CHAT, {"model": model})
+        model = model or next(
+            (m for m in listed if core.policies.library.policy_for(m).name), listed[0]
+        )
+        return await core.pipeline.request(CHAT, {"model": model})
     except ApiError as error:
         raise SetupError(error.message) from None
 

@@ -60,7 +60,7 @@ class Subject:
         request, policy = self._request, self._request.policy
         body = request.body | chat() | (thinking_off(policy) if switch else {})
         if not self.guarded:
-            # A caller of the bare server would know how to spell the switch for it.
+            # A caller of the bare server would know which form of the switch it takes.
             body = make_plan(replace(request, body=body, policy=without_rules(policy))).body
             self._refuse_harm(fields)
             return as_asked(replace(request, body=body | fields))

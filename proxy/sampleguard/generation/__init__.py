@@ -1,1 +1,1 @@
-"""The wrappers around one seam, and their order: see `Guard.generate`."""
+"""The middleware that a generation passes through. `pipeline.py` has the order."""

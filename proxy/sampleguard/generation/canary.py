@@ -1,22 +1,30 @@
-"""When the canary runs, and what it may spend."""
+"""When the canary runs, and how many requests it may send.
+
+Each model has a schedule, and at most one run at a time. A run starts when it is due and the model
+has answered a caller in the last two minutes, so the canary never loads a model that nobody uses.
+A run is due at once after a load or a new suspicion, 15 minutes after one that found a fault or
+failed, and otherwise every 6 hours. A run waits while the model's budget of requests is spent.
+"""
 
 import asyncio
 import contextlib
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import structlog
 
-from sampleguard.apis import CHAT, Api
+from sampleguard.apis import CHAT
 from sampleguard.codec import Json
 from sampleguard.errors import ApiError
+from sampleguard.generation.pipeline import Pipeline
 from sampleguard.generation.probing import thinking_off, without_rules
 from sampleguard.generation.queue import Queue
-from sampleguard.sampling import Plan, Request, make_plan
+from sampleguard.sampling import make_plan
+from sampleguard.tasks import cancel_all
+from sampleguard.upstream.monitor import ModelChange
 from sampleguard.watch.canary import Outcome, run_canary
 from sampleguard.watch.findings import Finding, Findings
 from sampleguard.watch.passive import PassiveDetector
@@ -39,27 +47,27 @@ class _Schedule:
     routine: float = -math.inf
     used: float = -math.inf
     seeded: bool | None = None
-    """How the traffic that raised a waiting suspicion went."""
+    """Whether the requests that raised a waiting suspicion had seeds."""
+    name: str = ""
+    """The name by which callers ask for the model."""
     spent: deque[float] = field(default_factory=lambda: deque(maxlen=BUDGET))
     task: asyncio.Task[None] | None = None
 
 
 @dataclass
 class Canary:
-    """Every run is set off by a caller's reply, so that it never loads a model nobody is using."""
-
     enabled: bool
     seeded: bool
     """Whether the proxy gives callers' requests their seeds."""
-    request: Callable[[Api, Json], Awaitable[Request]]
-    probe: Callable[[Plan], Awaitable[ProbeReply]]
+    pipeline: Pipeline
     queue: Queue
     findings: Findings
     passive: PassiveDetector
     _models: dict[str, _Schedule] = field(default_factory=lambda: defaultdict(_Schedule))
 
-    def used(self, model: str) -> None:
-        self._models[model].used = time.monotonic()
+    def used(self, model: str, name: str) -> None:
+        schedule = self._models[model]
+        schedule.used, schedule.name = time.monotonic(), name
         self._start_if_due(model)
 
     def suspect(self, model: str, finding: Finding) -> None:
@@ -67,16 +75,14 @@ class Canary:
         schedule.due = -math.inf
         schedule.seeded = finding.seeded if finding.kind != "degenerate" else schedule.seeded
 
-    def reloaded(self, model: str) -> None:
-        self._models[model].due = -math.inf
-        self._start_if_due(model)
+    def model_changed(self, change: ModelChange) -> None:
+        if change.new_load:
+            self._models[change.model].due = -math.inf
+            self._start_if_due(change.model)
 
     async def close(self) -> None:
         self.enabled = False
-        tasks = [schedule.task for schedule in self._models.values() if schedule.task]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(schedule.task for schedule in self._models.values())
 
     def _start_if_due(self, model: str) -> None:
         schedule, now = self._models[model], time.monotonic()
@@ -91,13 +97,14 @@ class Canary:
                 async with asyncio.timeout(_WAIT_FOR_IDLE):
                     while self.queue.running:
                         await asyncio.sleep(0.05)
-            frozen = self.findings.get(model, "frozen")
-            wishes = (schedule.seeded, frozen and frozen.seeded, self.seeded)
-            seeded = next(wish for wish in wishes if isinstance(wish, bool))
-            request = await self.request(CHAT, {"model": model})
+            seeded = schedule.seeded
+            if seeded is None:
+                frozen = self.findings.get(model, "frozen")
+                seeded = frozen.seeded if frozen else self.seeded
+            request = await self.pipeline.request(CHAT, {"model": schedule.name})
             always_thinks = request.policy.settings.reasoning.thinks == "always"
             schedule.due, schedule.seeded = math.inf, None
-            ask = partial(self._ask, model, schedule)
+            ask = partial(self._ask, schedule)
             outcome = await run_canary(ask, seeded=seeded, may_hide_text=always_thinks)
             self._conclude(model, schedule, outcome, seeded=seeded)
         except _NotInUseError:
@@ -116,19 +123,19 @@ class Canary:
             schedule.task = None
         self._start_if_due(model)
 
-    async def _ask(self, model: str, schedule: _Schedule, fields: Json) -> ProbeReply:
+    async def _ask(self, schedule: _Schedule, fields: Json) -> ProbeReply:
         await _afford(schedule, 1)
-        request = await self.request(CHAT, {"model": model})
+        request = await self.pipeline.request(CHAT, {"model": schedule.name})
         body = request.body | fields | thinking_off(request.policy)
         plan = make_plan(replace(request, body=body, policy=without_rules(request.policy)))
         if not request.backend.known:
-            # It could be a bare pipeline, which temperature 0 fails, or refuse our word for "off".
+            # It could be a bare pipeline, which fails on temperature 0, or it may refuse top_k 0.
             if plan.sampling.greedy:
-                plan.body |= {"temperature": 1, "top_k": 1}
+                plan = replace(plan, body=plan.body | {"temperature": 1, "top_k": 1})
             elif not plan.body.get("top_k"):
-                del plan.body["top_k"]
+                plan = replace(plan, body={k: v for k, v in plan.body.items() if k != "top_k"})
         schedule.spent.append(time.monotonic())
-        return await self.probe(plan)
+        return await self.pipeline.probe(plan)
 
     def _conclude(self, model: str, schedule: _Schedule, outcome: Outcome, *, seeded: bool) -> None:
         now = time.monotonic()
@@ -141,12 +148,10 @@ class Canary:
             alike = seeded if kind == "frozen" else True
             self.findings.clear(model, kind, "the canary found nothing wrong", seeded=alike)
             self.passive.clear(model, kind, seeded=seeded)
-        # A suspicion that arose during this run is settled by it, if it went the same way.
+        # This run settles a suspicion that arose during it, if both or neither used seeds.
         if schedule.due == math.inf or schedule.seeded == seeded:
-            schedule.due, schedule.seeded = (
-                now + RECHECK if outcome.found else schedule.routine,
-                None,
-            )
+            schedule.due = now + RECHECK if outcome.found else schedule.routine
+            schedule.seeded = None
         found = [finding.kind for finding in outcome.found]
         log.info("canary", model=model, found=found, refuted=outcome.refuted)
 

@@ -1,10 +1,15 @@
-"""Pinned answers: the first whole answer to a request is its answer from then on."""
+"""Pinned answers: the first whole answer to a request is its answer from then on.
+
+Identical requests that overlap share one task, which reads the store and, on a miss, generates and
+stores the answer. That task goes on for as long as any of them waits, and they hold no slot.
+Whoever gets an answer that it did not generate must first pass the server's check of its key.
+"""
 
 import asyncio
 import time
 import zlib
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Self
 
@@ -15,12 +20,12 @@ from sampleguard.apis.reading import Reader
 from sampleguard.apis.writing import write_whole
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError, refusal
-from sampleguard.events import gather
-from sampleguard.generation.middleware import Events, Exchange, Generate
+from sampleguard.events import Event, gather, join
+from sampleguard.generation.middleware import Context, Events, Generate
+from sampleguard.generation.watching import Transcript, Watch, faults_in
 from sampleguard.sampling import Plan
 from sampleguard.store import Key, Store, StoreError
 from sampleguard.upstream.credentials import Credentials, fingerprint
-from sampleguard.watch.findings import Findings
 
 log = structlog.get_logger()
 
@@ -56,22 +61,24 @@ class _Shared:
 
 
 class Pins:
-    def __init__(self, store: Store, credentials: Credentials, findings: Findings) -> None:
+    def __init__(self, store: Store, credentials: Credentials, watch: Watch) -> None:
         self._store = store
         self._credentials = credentials
-        self._findings = findings
+        self._watch = watch
         self._shared: dict[tuple[Key, bool], _Shared] = {}
         self._failure = ""
 
-    async def pin(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
-        wish = exchange.headers.popone(_REPLAY, "").strip().lower()
+    async def pin(self, inner: Generate, plan: Plan, context: Context) -> Events:
+        headers = context.headers.copy()
+        wish = headers.popone(_REPLAY, "").strip().lower()
+        context = replace(context, headers=headers)
         if wish not in ("", "refresh"):
             raise refusal(None, f"In a request, {_REPLAY} can only be `refresh`.")
-        who = fingerprint(exchange.headers, exchange.query)
+        who = fingerprint(context.headers, context.query)
         search = (key_of(plan, who), bool(wish))
         leads = search not in self._shared
         if leads:
-            task = asyncio.create_task(self._find(inner, plan, exchange, who, *search))
+            task = asyncio.create_task(self._find(inner, plan, context, who, *search))
             self._shared[search] = _Shared(task)
         shared = self._shared[search]
         shared.waiters += 1
@@ -85,23 +92,21 @@ class Pins:
 
         if stored_before or not leads:
             backend = plan.request.backend
-            await self._credentials.check(
-                who, exchange.headers, exchange.query, backend, plan.route
-            )
-        exchange.replay = "miss" if leads and not stored_before else "hit"
-        exchange.reply_headers.update(answer.headers)
+            await self._credentials.check(who, context.headers, context.query, backend, plan.route)
+        context.report.replay = "miss" if leads and not stored_before else "hit"
+        context.report.reply_headers.update(answer.headers)
         reader = Reader(plan.request.api, streamed=answer.streamed)
         for event in [*reader.feed(answer.body), *reader.close()]:
             yield event
 
     async def _find(
-        self, inner: Generate, plan: Plan, exchange: Exchange, who: str, key: Key, afresh: bool
+        self, inner: Generate, plan: Plan, context: Context, who: str, key: Key, afresh: bool
     ) -> tuple[Answer, bool]:
         """The answer, and whether it was stored before this search made one."""
         try:
             earlier = None if afresh else await self._store.get(key)
             if earlier is None:
-                answer, sound = await self._generate(inner, plan, exchange, who)
+                answer, sound = await self._generate(inner, plan, context, who)
                 if sound:
                     earlier = await self._store.put(key, answer.packed(), replace=afresh)
             found = (answer, False) if earlier is None else (Answer.unpacked(earlier), True)
@@ -115,18 +120,18 @@ class Pins:
         return found
 
     async def _generate(
-        self, inner: Generate, plan: Plan, exchange: Exchange, who: str
+        self, inner: Generate, plan: Plan, context: Context, who: str
     ) -> tuple[Answer, bool]:
         """The server's answer, and whether it is fit to be pinned."""
         asked = time.monotonic()
         try:
-            async with aclosing(inner(plan, exchange)) as stream:
+            async with aclosing(inner(plan, context)) as stream:
                 events = [event async for event in stream]
         except ApiError as error:
             if error.status in (401, 403):
                 self._credentials.refused(who)
             raise
-        self._credentials.accepted(who, asked + exchange.waited)
+        self._credentials.accepted(who, asked + context.report.waited)
 
         reply = gather(events)
         streamed = _kept_as_stream(plan) and not events[0].whole
@@ -134,19 +139,28 @@ class Pins:
             body = b"".join(event.raw or b"" for event in events)
         else:
             body = write_whole(plan.request.api, reply)
-        headers = exchange.reply_headers.items()
+        headers = context.report.reply_headers.items()
         cors = [(str(n), value) for n, value in headers if n.lower().startswith("access-control-")]
         sound = (
             all(delta.finish in _WHOLE for delta in reply.deltas)
             and any(d.content.strip() or d.reasoning.strip() or d.calls for d in reply.deltas)
-            and not {"empty", "salad"}.intersection(exchange.faults)
-            and not self._findings.confirmed(plan.request.model, "degenerate")
+            and not _has_fault(plan, events)
+            and not self._watch.is_degenerate(plan.request.model)
         )
         return Answer(body, streamed, cors), sound
 
 
+def _has_fault(plan: Plan, events: list[Event]) -> bool:
+    transcript = Transcript()
+    for event in events:
+        transcript.add(event)
+    replies = map(join, transcript.choices.values())
+    faults = {f for reply in replies for f in faults_in(plan, reply, transcript.tokens_of(reply))}
+    return bool(faults & {"empty", "salad"})
+
+
 def key_of(plan: Plan, who: str) -> Key:
-    """All that can affect the answer. A change here orphans what users have stored."""
+    """Hashes all that can affect the answer. After a change here, stored answers no longer hit."""
     request, settings = plan.request, plan.request.policy.settings
     reasoning = settings.reasoning
     # Only the top level is sorted: the order of a schema's keys reaches the model.

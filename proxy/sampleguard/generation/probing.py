@@ -1,23 +1,15 @@
-"""The proxy's own generation requests. They go through the same seam as a caller's."""
+"""The proxy's own generation requests. They pass through the same middleware as a caller's."""
 
-from contextlib import aclosing
 from dataclasses import replace
 
-from multidict import CIMultiDict
-
 from sampleguard.codec import Json
-from sampleguard.events import Delta, gather
-from sampleguard.generation.middleware import Exchange, Generate
+from sampleguard.events import Delta, Event, gather
 from sampleguard.policy import NO_POLICY, Policy
 from sampleguard.sampling import Plan
-from sampleguard.upstream.client import Client
 from sampleguard.watch.probes import ProbeReply
 
 
-async def probe(generate: Generate, client: Client, plan: Plan) -> ProbeReply:
-    exchange = Exchange(CIMultiDict(client.own_headers), probe=True)
-    async with aclosing(generate(plan, exchange)) as stream:
-        events = [event async for event in stream]
+def summary(plan: Plan, events: list[Event]) -> ProbeReply:
     reply = gather(events)
     tokens = reply.usage.completion if reply.usage else len(events) - 1
     first = reply.deltas[0] if reply.deltas else Delta()

@@ -7,9 +7,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from sampleguard.apis import CHAT
+from sampleguard.codec import as_text
 from sampleguard.errors import ApiError
 from sampleguard.events import Delta, Event, Usage
-from sampleguard.generation.middleware import Events, Exchange, Generate
+from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.reply import Stage
 from sampleguard.reply.answer import Stop, Unfence
 from sampleguard.reply.calls import Calls
@@ -17,6 +18,7 @@ from sampleguard.reply.choices import Choices
 from sampleguard.reply.reasoning import Fold, Learn, Split
 from sampleguard.reply.tables import Dividers
 from sampleguard.sampling import Plan
+from sampleguard.upstream.monitor import ModelChange
 
 _MOST_HABITS = 256
 
@@ -26,15 +28,16 @@ class Replies:
         self._thinks: dict[tuple[str, bool | None], bool | None] = {}
         """What replies have shown of models without a policy, by model and thinking switch."""
 
-    def forget(self, model: str) -> None:
-        self._thinks = {key: thinks for key, thinks in self._thinks.items() if key[0] != model}
+    def model_changed(self, change: ModelChange) -> None:
+        if change.new_load:
+            self._thinks = {key: v for key, v in self._thinks.items() if key[0] != change.model}
 
-    async def repair(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
+    async def repair(self, inner: Generate, plan: Plan, context: Context) -> Events:
         backend = plan.request.backend
-        choices = Choices(partial(self._stages, plan, exchange))
-        wanted = (plan.body.get("n") or 1) * _prompts_in(plan) if plan.stops else 0
+        choices = Choices(partial(self._stages, plan, context))
+        wanted = (plan.body.get("n") or 1) * len(_prompts_in(plan)) if plan.stops else 0
         deltas = 0
-        async with aclosing(inner(plan, exchange)) as events:
+        async with aclosing(inner(plan, context)) as events:
             try:
                 async for event in events:
                     deltas += bool(event.deltas)
@@ -45,7 +48,7 @@ class Replies:
                     ):
                         event = replace(event, raw=None)
                     yield choices.feed(event)
-                    # A server that echoes a stop string has stopped too, and will yet send usage.
+                    # A server that echoes a stop string has stopped, and will send its usage.
                     if wanted and choices.cut_short(wanted) and backend.stops != "echoing":
                         yield Event(
                             usage=event.usage or Usage(completion=deltas), raw_json=event.raw_json
@@ -58,7 +61,7 @@ class Replies:
         if rest := choices.flush():
             yield rest
 
-    def _stages(self, plan: Plan, exchange: Exchange, whole: bool) -> list[Stage]:
+    def _stages(self, plan: Plan, context: Context, index: int, whole: bool) -> list[Stage]:
         request = plan.request
         stages: list[Stage | None] = []
         if request.api is CHAT:
@@ -66,13 +69,13 @@ class Replies:
         elif plan.route is CHAT:
             stages += [request.backend.unsplit(plan.body, prefilled=False, sure=True, whole=whole)]
         if plan.stops:
-            stages += [Stop(plan.stops)]
+            stages += [Stop(plan.stops, echo=_echo(plan, index))]
         if request.api is CHAT:
             stages += [Calls(fresh_ids=request.backend.reuses_call_ids)]
         if plan.unfence:
             stages += [Unfence()]
         if request.policy.settings.mend_tables:
-            stages += [Dividers(lambda: exchange.faults.append("broken_table"))]
+            stages += [Dividers(lambda: context.report.faults.append("broken_table"))]
         return [stage for stage in stages if stage]
 
     def _reasoning(self, plan: Plan, whole: bool) -> list[Stage | None]:
@@ -84,7 +87,7 @@ class Replies:
         if mode.thinks is None and backend.guesses_reasoning(plan.body):
             key = (plan.request.model, mode.switch)
             thinks = self._thinks.get(key)
-            # With the whole reply in hand, there is no need to bet that it has no thinking.
+            # With the whole reply in hand, an earlier "does not think" need not be relied on.
             learn = Learn((thinks or None) if whole else thinks, self._learner(key))
             prefilled = bool(thinks)
         return [
@@ -101,11 +104,11 @@ class Replies:
         return learn
 
 
-async def fold(inner: Generate, plan: Plan, exchange: Exchange) -> Events:
+async def fold(inner: Generate, plan: Plan, context: Context) -> Events:
     """This stage runs apart from the others, as the budget and the watch need to see reasoning."""
     drop = plan.request.policy.settings.reasoning.deliver == "drop"
-    choices = Choices(lambda whole: [Fold(drop=drop)])
-    async with aclosing(inner(plan, exchange)) as events:
+    choices = Choices(lambda index, whole: [Fold(drop=drop)])
+    async with aclosing(inner(plan, context)) as events:
         async for event in events:
             yield choices.feed(event)
     if rest := choices.flush():
@@ -123,7 +126,16 @@ def _at_limit(delta: Delta) -> Delta:
     return replace(delta, finish="length") if delta.finish in ("stop", "tool_calls") else delta
 
 
-def _prompts_in(plan: Plan) -> int:
+def _prompts_in(plan: Plan) -> list[object]:
     prompt = plan.body.get("prompt")
-    several = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
-    return len(prompt) if several and isinstance(prompt, list) else 1
+    if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int):
+        return prompt
+    return [prompt]
+
+
+def _echo(plan: Plan, index: int) -> str:
+    """The prompt that the server was asked to put at the start of this choice."""
+    if not plan.body.get("echo") or "echo" in plan.request.backend.apis[plan.route.name]:
+        return ""
+    prompts = _prompts_in(plan)
+    return as_text(prompts[index // (plan.body.get("n") or 1) % len(prompts)])

@@ -1,101 +1,116 @@
-"""One request to the server. It is sent once, whatever happens."""
+"""Who holds a slot: one task for each request that reaches the server, its owner.
 
-import structlog
-from multidict import CIMultiDict
+The owner is not the caller's task, so a caller who leaves cannot interrupt it half-way. It does
+these things in order, and the whole of it is `Owner._own`:
 
-from sampleguard.apis.reading import Reader, is_stream, server_error
-from sampleguard.codec import encode
+1. Waits in the queue for a slot. This is the only step that a caller's leaving cancels.
+2. For each generation of the request: checks that the model is there, sends the request, drains
+   the reply if the caller left it, and after a failure checks whether the model was unloaded.
+3. Gives the slot back.
+
+So the next request is never sent while the server is still busy with this one, or while it is
+unloading the model because of it.
+"""
+
+import asyncio
+from contextlib import aclosing
+from weakref import WeakValueDictionary
+
 from sampleguard.errors import ApiError
-from sampleguard.generation.middleware import Events, Exchange
+from sampleguard.generation.inflight import Activity, InFlight
+from sampleguard.generation.middleware import Context, Events, Generate
+from sampleguard.generation.queue import Queue
+from sampleguard.generation.unloads import Unloads, outlived_its_model, unloaded
 from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
-from sampleguard.upstream.client import TRANSPORT_ERRORS, Client, read_at_most
-from sampleguard.upstream.headers import end_to_end
-from sampleguard.upstream.inflight import InFlight, InFlightRequests
-from sampleguard.upstream.monitor import Monitor
-
-log = structlog.get_logger()
-
-# The slowest server that is not taken for stalled: 25 tokens a second in, half a token out.
-_PROMPT_BYTES_A_SECOND = 100
-_SECONDS_A_TOKEN = 2
+from sampleguard.tasks import cancel_all
+from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
+from sampleguard.upstream.monitor import ModelChange, Monitor
 
 
 class Sender:
-    def __init__(
-        self, settings: Settings, client: Client, monitor: Monitor, inflight: InFlightRequests
-    ) -> None:
-        self._settings = settings
+    """What all owners share."""
+
+    def __init__(self, settings: Settings, client: Client, monitor: Monitor, queue: Queue) -> None:
+        self.settings = settings
+        self.queue = queue
+        self.owners: set[asyncio.Task[None]] = set()
         self._client = client
         self._monitor = monitor
-        self._inflight = inflight
+        self._unloads = Unloads(monitor)
+        self._in_flight: set[InFlight] = set()
+        self._activity: WeakValueDictionary[str, Activity] = WeakValueDictionary()
 
-    async def __call__(self, plan: Plan, exchange: Exchange) -> Events:
-        if exchange.drain:
-            await exchange.drained()
-        in_flight = self._launch(plan, exchange)
-        reader, writing = None, False
+    def model_changed(self, change: ModelChange) -> None:
+        for request in self._in_flight:
+            if outlived_its_model(request.plan.request.model, request.sent_at, change):
+                request.abort(unloaded(change.backend))
+
+    async def run(self, request: InFlight) -> None:
+        """One generation, from the check before it to the check after it."""
+        plan, model = request.plan, request.plan.request.model
+        was_loaded = await self._unloads.check_before(plan)
+        self._in_flight.add(request)
         try:
-            response = await in_flight.response()
-            headers = end_to_end(response.headers, same_body=False)
-            if response.status >= 300:
-                body = await read_at_most(response, 1 << 20)
-                log.debug(
-                    "server error", status=response.status, body=body.decode(errors="replace")
-                )
-                raise server_error(response.status, body, list(headers.items()))
-            exchange.reply_headers = headers
-            streamed = is_stream(headers.get("Content-Type", ""), asked=_streams(plan))
-            reader = Reader(plan.route, streamed=streamed)
-            while not reader.done and (chunk := await in_flight.read()):
-                for event in reader.feed(chunk):
-                    if not writing and event.has_text:  # A role or a ping may precede the prompt.
-                        writing = True
-                        in_flight.idle_timeout = min(in_flight.idle_timeout, self._settings.timeout)
-                    yield event
-            for event in reader.close():
-                yield event
-            self._monitor.answered(plan.request.model)
-        except TRANSPORT_ERRORS as error:
-            raise self._monitor.lost(error) from error
+            if await request.run(self._client, self._activity.setdefault(model, Activity())):
+                self._monitor.answered(model, request.name_in_reply)
+            return
+        except TRANSPORT_ERRORS as cause:
+            error = self._monitor.connection_failed(cause)
+        except ApiError as caught:
+            error = caught
         finally:
-            if reader and reader.done:
-                # Only the end of the HTTP message is left, and reading it saves the connection.
-                in_flight.idle_timeout, in_flight.abort_error = (
-                    1,
-                    ApiError(502, "The stream was left open."),
-                )
-                self._inflight.leave(in_flight, drain=True)
-            else:
-                exchange.drain = self._inflight.leave(
-                    in_flight, drain=self._drains(plan), on_failure=exchange.on_drain_failure
-                )
+            self._in_flight.discard(request)
+        if error.code == "stalled":
+            self._monitor.stalled(model)
+        if plan.request.backend.closes_after_failure:
+            self._client.avoid_pool()
+        raise await self._unloads.check_after(plan, error, was_loaded=was_loaded)
 
-    def _launch(self, plan: Plan, exchange: Exchange) -> InFlight:
-        backend, settings = plan.request.backend, self._settings
-        original = exchange.original
-        body = original[1] if original and original[0] is plan else encode(plan.body)
-        headers = CIMultiDict(exchange.headers)
-        if "/json" not in headers.get("Content-Type", ""):
-            headers["Content-Type"] = "application/json"
-        headers["Accept-Encoding"] = "identity"
-        sending = self._client.session(reuse=backend.keeps_connections).post(
-            self._client.address.url(f"{backend.prefix}/{plan.route.path}{exchange.query}"),
-            data=body,
-            headers=headers,
-            allow_redirects=False,
-            auto_decompress=True,
-        )
-        writing = 0 if _streams(plan) else (plan.limit or settings.max_timeout) * _SECONDS_A_TOKEN
-        idle_timeout = settings.timeout + len(body) / _PROMPT_BYTES_A_SECOND + min(writing, 1e9)
-        in_flight = InFlight(plan.request.model, sending, min(idle_timeout, settings.max_timeout))
-        self._inflight.add(in_flight)
-        return in_flight
-
-    def _drains(self, plan: Plan) -> bool:
-        choice = self._settings.on_disconnect
-        return choice == "drain" if choice else not plan.request.backend.cancels
+    async def close(self) -> None:
+        await cancel_all(self.owners)
 
 
-def _streams(plan: Plan) -> bool:
-    return plan.body.get("stream") is True
+class Owner:
+    """The two ends of one request's middleware: `hold` goes outside, and `send` innermost."""
+
+    def __init__(self, sender: Sender) -> None:
+        self._sender = sender
+        self._requests: asyncio.Queue[InFlight | None] = asyncio.Queue()
+        self._has_slot = False
+
+    async def hold(self, inner: Generate, plan: Plan, context: Context) -> Events:
+        """Keep one slot for all of this request's generations."""
+        task = asyncio.create_task(self._own(plan, context))
+        self._sender.owners.add(task)
+        task.add_done_callback(self._sender.owners.discard)
+        try:
+            async with aclosing(inner(plan, context)) as events:
+                async for event in events:
+                    yield event
+        finally:
+            self._requests.put_nowait(None)
+            if not self._has_slot:
+                task.cancel()
+
+    def send(self, plan: Plan, context: Context) -> Events:
+        request = InFlight(plan, context, self._sender.settings)
+        self._requests.put_nowait(request)
+        return request.events()
+
+    async def _own(self, plan: Plan, context: Context) -> None:
+        queue = self._sender.queue
+        ticket = queue.ticket(plan)
+        try:
+            while request := await self._requests.get():
+                try:
+                    if not self._has_slot:
+                        context.report.waited = await queue.acquire(ticket)
+                        self._has_slot = True
+                    await self._sender.run(request)
+                except Exception as error:
+                    request.finish(error)
+                else:
+                    request.finish(None)
+        finally:
+            queue.release(ticket)

@@ -1,39 +1,50 @@
-"""For a server that unloads a model when a generation fails: see it, say it, don't repeat it."""
+"""The checks around a generation on a server that unloads a model when a generation fails.
+
+Before it is sent, a request is refused if its model is known to be gone, or if it is barred. After
+a failure, the server is asked whether it has dropped the model. If so, that request is barred for
+ten minutes, so that a client's retries cannot do it again. An operator's unload bars nothing.
+"""
 
 import asyncio
 import contextlib
 import time
-from contextlib import aclosing
-from functools import partial
+from datetime import UTC, datetime
 
 from xxhash import xxh3_128_intdigest
 
 from sampleguard.backends import Backend
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError
-from sampleguard.generation.middleware import Events, Exchange, Generate
 from sampleguard.sampling import Plan
-from sampleguard.upstream.monitor import Monitor
-from sampleguard.watch.findings import Finding, Findings
+from sampleguard.upstream.monitor import ModelChange, Monitor
 
 BARRED_FOR = 600
 _MOST_BARRED = 256
 # The unload comes a moment after the error. A request that is sent in between hangs for ever.
 _LOOK_AFTER = (0.05, 0.25)
+_LONGEST_UNSEEN_LOAD = 3
+_SERVING = ("loaded", "stalled")
 
 
 class Unloads:
-    def __init__(self, monitor: Monitor, findings: Findings) -> None:
+    def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
-        self._findings = findings
         self._barred: dict[int, float] = {}
 
-    async def check(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
-        model = plan.request.model
-        await exchange.drained()
-        backend = await self._monitor.refresh()
-        listed = model in (backend.models or ())
-        if not listed and (model in backend.dropped or self._findings.get(model, "model_unloaded")):
+    async def check_before(self, plan: Plan) -> bool:
+        """Raises if the request must not be sent. Returns whether the model is known as loaded."""
+        monitor, model, backend = self._monitor, plan.request.model, plan.request.backend
+        if not backend.unloads:
+            return False
+        await monitor.current(model)
+        if monitor.states.get(model, "loaded") not in _SERVING:
+            await monitor.refresh()  # It may have come back since the last look.
+        state = monitor.states.get(model)
+        if state == "loading":
+            message = f"{backend.title} is loading the model. Try again in a moment."
+            raise ApiError(503, message, code="model_unloaded", headers=[("Retry-After", "5")])
+        went_while_waiting = state == "unloaded" and model in (backend.models or ())
+        if state == "dropped" or went_while_waiting:
             raise unloaded(backend)
         if self._barred and self._barred.get(_fingerprint(plan), 0) > time.monotonic():
             message = (
@@ -41,38 +52,45 @@ class Unloads:
                 f"{BARRED_FOR // 60} minutes. The server's log has the cause."
             )
             raise ApiError(400, message, code="request_unloads_model")
-        exchange.on_drain_failure = partial(self._unloaded_by, plan) if listed else None
-        try:
-            async with aclosing(inner(plan, exchange)) as events:
-                async for event in events:
-                    yield event
-        except ApiError as error:
-            if not listed and backend.models is not None and error.code == "empty_reply":
-                message = f"{backend.title} has no such model loaded; GET /v1/models lists them."
-                raise ApiError(404, message, "model", "model_not_found") from error
-            if listed and error.status in (500, 502) and await self._unloaded_by(plan):
-                raise unloaded(backend, error) from error
-            raise
+        return state in _SERVING
 
-    async def _unloaded_by(self, plan: Plan) -> bool:
-        """After a failed generation: if the model has gone, say so, and bar the request."""
-        model = plan.request.model
+    async def check_after(self, plan: Plan, error: ApiError, *, was_loaded: bool) -> ApiError:
+        """Returns the error to show for a generation that failed with `error`."""
+        model, backend = plan.request.model, plan.request.backend
+        if not backend.unloads:
+            return error
+        if not was_loaded and backend.models is not None and error.code == "empty_reply":
+            message = f"{backend.title} has no such model loaded; GET /v1/models lists them."
+            return ApiError(404, message, "model", "model_not_found")
+        if not was_loaded or error.status not in (500, 502):
+            return error
         with contextlib.suppress(ApiError):
             for pause in _LOOK_AFTER:
                 await asyncio.sleep(pause)
-                models = (await self._monitor.refresh()).models
-                if models is not None and model not in models:
+                await self._monitor.refresh()
+                if self._monitor.states[model] == "dropped":
                     self._bar(plan)
-                    evidence = "A generation failed, and the server then stopped listing the model."
-                    finding = Finding("model_unloaded", "confirmed", evidence)
-                    self._findings.report(self._monitor.label(model), finding)
-                    return True
-        return False
+                    break
+        return error if self._monitor.states[model] in _SERVING else unloaded(backend, error)
 
     def _bar(self, plan: Plan) -> None:
         self._barred[_fingerprint(plan)] = time.monotonic() + BARRED_FOR
         if len(self._barred) > _MOST_BARRED:
             del self._barred[next(iter(self._barred))]
+
+
+def outlived_its_model(model: str, sent_at: float | None, change: ModelChange) -> bool:
+    """Whether the change means that a request in flight will never be answered."""
+    if model != change.model or not change.backend.unloads:
+        return False
+    if not change.new_load:
+        return change.state not in _SERVING
+    # A load that began just before the request was sent is the one that is answering it.
+    with contextlib.suppress(ValueError):
+        began = datetime.fromisoformat((change.backend.models or {})[model].loaded_at)
+        age = (sent_at or 0) - began.replace(tzinfo=began.tzinfo or UTC).timestamp()
+        return not 0 < age < _LONGEST_UNSEEN_LOAD
+    return True
 
 
 def unloaded(backend: Backend, cause: ApiError | None = None) -> ApiError:
@@ -83,6 +101,7 @@ def unloaded(backend: Backend, cause: ApiError | None = None) -> ApiError:
 
 
 def _fingerprint(plan: Plan) -> int:
-    """A retry has another seed, and may not be streamed."""
-    passing = ("seed", "stream", "stream_options")
-    return xxh3_128_intdigest(encode(sorted(p for p in plan.body.items() if p[0] not in passing)))
+    """Leaves out what a retry may change: it has another seed, and may not be streamed."""
+    varying = ("seed", "stream", "stream_options")
+    kept = sorted(item for item in plan.body.items() if item[0] not in varying)
+    return xxh3_128_intdigest(encode(kept))

@@ -1,4 +1,4 @@
-"""What the operator should know, each thing said once."""
+"""Warnings for the operator. Each is logged once."""
 
 from typing import Any
 
@@ -6,33 +6,46 @@ import structlog
 
 from sampleguard.backends import Backend, genai
 from sampleguard.errors import ApiError
-from sampleguard.policy import Policy
+from sampleguard.policy.library import Policies
 from sampleguard.sampling import Plan
 from sampleguard.upstream.address import Address
-from sampleguard.upstream.monitor import Monitor
+from sampleguard.upstream.monitor import UNKNOWN, ModelChange, Monitor
 
 log = structlog.get_logger()
 
 
 class Warnings:
-    def __init__(self, monitor: Monitor) -> None:
+    def __init__(self, monitor: Monitor, policies: Policies, address: Address) -> None:
         self._monitor = monitor
+        self._policies = policies
+        self._address = address
         self._said: set[tuple[str, ...]] = set()
 
-    def server_found(self, backend: Backend, address: Address) -> None:
+    def server_found(self, backend: Backend) -> None:
         log.info(
             "server found",
             backend=backend.name,
             version=backend.version,
-            url=f"{address}{backend.prefix}",
+            url=f"{self._address}{backend.prefix}",
             models=None if backend.models is None else list(backend.models)[:64],
         )
-        if self._monitor.wants_key:
+        if backend.snapshot.wants_key:
             self._once("the server wants a key; give --upstream-key so that the canary can run")
         elif backend.models is None:
             self._once("the server has no list of models; if requests fail, check --upstream")
 
-    def model_found(self, model: str, policy: Policy) -> None:
+    def model_changed(self, change: ModelChange) -> None:
+        if change.new_load:
+            self._describe(change.model)
+
+    def policies_reloaded(self) -> None:
+        for model in self._monitor.states:
+            self._describe(model)
+
+    def _describe(self, model: str) -> None:
+        if model == UNKNOWN:
+            return
+        policy = self._policies.library.policy_for(model)
         if policy.name:
             self._once("model", level="info", model=model, policy=policy.name)
         else:
@@ -49,7 +62,7 @@ class Warnings:
     def planned(self, plan: Plan) -> None:
         policy, backend = plan.request.policy, plan.request.backend
         rules = policy.rules(thinks=plan.mode.thinks)
-        model = self._monitor.label(plan.request.model)
+        model = self._monitor.name_of(plan.request.model)
         if plan.sampling.greedy and rules.warn_on_greedy:
             self._once(
                 "the publisher warns that this model loops under greedy decoding; "

@@ -1,17 +1,19 @@
-"""The watch's place in the stack. A fault in it never fails a request."""
+"""The watch's middleware, and the findings that follow from what the monitor announces."""
 
 from collections.abc import Callable
 from contextlib import aclosing
 
 import structlog
 
+from sampleguard.backends import Backend
 from sampleguard.codec import as_object
 from sampleguard.events import Delta, Event, Usage, join
-from sampleguard.generation.middleware import Events, Exchange, Generate
+from sampleguard.generation.middleware import Context, Events, Generate, Report
+from sampleguard.policy.library import Policies
 from sampleguard.sampling import Plan
-from sampleguard.upstream.monitor import Monitor
+from sampleguard.upstream.monitor import ModelChange, Monitor
 from sampleguard.watch.faults import faults_of
-from sampleguard.watch.findings import Findings
+from sampleguard.watch.findings import Finding, Findings
 from sampleguard.watch.fingerprint import fingerprint
 from sampleguard.watch.passive import PassiveDetector
 
@@ -32,57 +34,98 @@ class Transcript:
                 kept = Delta(d.index, d.content, d.reasoning, d.calls, d.finish)
                 self.choices.setdefault(d.index, []).append(kept)
 
+    def tokens_of(self, reply: Delta) -> int:
+        """One choice's share of the usage, or an estimate where the server gave none."""
+        counted = self.usage.completion // len(self.choices) if self.usage else 0
+        size = len(reply.content) + len(reply.reasoning)
+        return counted or max(len(self.choices[reply.index]) - 1, size // 4)
+
 
 class Watch:
     def __init__(
-        self,
-        monitor: Monitor,
-        findings: Findings,
-        passive: PassiveDetector,
-        used: Callable[[str], None],
+        self, monitor: Monitor, policies: Policies, findings: Findings, passive: PassiveDetector
     ) -> None:
-        """`used` hears of each model that has just answered a caller."""
+        self.on_answer: list[Callable[[str, str], None]] = []
+        """Called with the model that has just answered a caller, and the name that was sent."""
         self._monitor = monitor
+        self._policies = policies
         self._findings = findings
         self._passive = passive
-        self._used = used
 
-    async def watch(self, inner: Generate, plan: Plan, exchange: Exchange) -> Events:
+    async def watch(self, inner: Generate, plan: Plan, context: Context) -> Events:
         transcript = Transcript()
-        async with aclosing(inner(plan, exchange)) as events:
+        async with aclosing(inner(plan, context)) as events:
             async for event in events:
                 transcript.add(event)
                 yield event
-        self.judge(plan, exchange, transcript)
+        self.judge(plan, context.report, transcript)
 
-    def judge(self, plan: Plan, exchange: Exchange, transcript: Transcript) -> None:
-        """Only for a reply that came to its end."""
+    def judge(self, plan: Plan, report: Report, transcript: Transcript) -> None:
+        """Only for a reply that came to its end. A bug in here never fails the request."""
         try:
-            self._judge(plan, exchange, transcript)
+            self._judge(plan, report, transcript)
         except Exception:
             log.exception("the watch failed")
 
-    def _judge(self, plan: Plan, exchange: Exchange, transcript: Transcript) -> None:
-        name = plan.request.model
-        model = name if name in self._monitor.labels else None
-        wanted = as_object(plan.request.body.get("response_format")).get("type")
+    def ignored_fields(self, model: str) -> set[str]:
+        """The request fields that findings show to have no effect on this model."""
+        return self._findings.ignored_fields(self._monitor.name_of(model))
+
+    def is_degenerate(self, model: str) -> bool:
+        return self._findings.confirmed(self._monitor.name_of(model), "degenerate")
+
+    def server_found(self, backend: Backend) -> None:
+        self._findings.remedies = backend.remedies
+
+    def model_changed(self, change: ModelChange) -> None:
+        model, findings = change.model, self._findings
+        if change.state == "dropped":
+            evidence = "The server unloaded this model, and no operator asked it to."
+            findings.report(model, Finding("model_unloaded", "confirmed", evidence))
+        elif change.state == "stalled":
+            evidence = "The server lists its models, but a generation timed out in silence."
+            findings.report(model, Finding("stalled", "confirmed", evidence))
+        elif change.state != "loading":
+            findings.clear(model, "model_unloaded", f"it is {change.state}")
+            findings.clear(model, "stalled", f"it is {change.state}")
+        if change.new_load:
+            self._start_afresh(change.backend, model)
+
+    def _start_afresh(self, backend: Backend, model: str) -> None:
+        self._passive.forget(model)
+        self._findings.reopen(model)
+        fails_at_f16 = self._policies.library.policy_for(model).settings.fails_at_f16
+        for caution in backend.cautions(model, fails_at_f16=fails_at_f16):
+            finding = Finding(
+                caution.kind,
+                "confirmed" if caution.certain else "suspected",
+                caution.evidence,
+                ignored_fields=frozenset({"seed"} if caution.kind == "seed_ignored" else ()),
+                standing=True,
+            )
+            self._findings.report(model, finding)
+
+    def _judge(self, plan: Plan, report: Report, transcript: Transcript) -> None:
+        name = self._monitor.name_of(plan.request.model)
+        model = name if name in self._monitor.states else None
         for at, deltas in enumerate(transcript.choices.values()):
             reply = deltas[0] if len(deltas) == 1 else join(deltas)
             if reply.finish not in ("stop", "length", "tool_calls", "content_filter", None):
                 continue
-            counted = transcript.usage and transcript.usage.completion // len(transcript.choices)
-            size = len(reply.content) + len(reply.reasoning)
-            tokens = counted or max(len(deltas) - 1, size // 4)
-            faults = faults_of(reply, tokens, wants_json=wanted in ("json_object", "json_schema"))
-            if plan.budget and reply.finish == "length":
-                faults = [
-                    fault for fault in faults if fault == "loop"
-                ]  # The answer is yet to come.
-            exchange.faults += faults
+            tokens = transcript.tokens_of(reply)
+            faults = faults_in(plan, reply, tokens)
+            if plan.budget and reply.finish == "length":  # The answer is yet to come.
+                faults = [fault for fault in faults if fault == "loop"]
+            report.faults += faults
             if at == 0:  # The choices of one generation share a seed.
                 seen = fingerprint(plan, reply, tokens)
                 if outcome := self._passive.see(model, seen, plan.sampling, faults):
-                    exchange.repeats.append(outcome)
+                    report.repeats.append(outcome)
         if model:
-            self._findings.clear(model, "stalled", "it answered")
-            self._used(model)
+            for listener in self.on_answer:
+                listener(model, plan.request.model)
+
+
+def faults_in(plan: Plan, reply: Delta, tokens: int) -> list[str]:
+    wanted = as_object(plan.request.body.get("response_format")).get("type")
+    return faults_of(reply, tokens, wants_json=wanted in ("json_object", "json_schema"))

@@ -1,6 +1,7 @@
 """The bundled policies and the user's, and which of them a model gets."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -84,6 +85,15 @@ class Library:
             if policy.fault and (stands_alone or names_one or policy.settings.reasoning.when):
                 key, cause = policy.fault
                 raise document.fault(("reasoning", key), cause)
+
+
+@dataclass
+class Policies:
+    """The library in use. Only a reload changes this."""
+
+    library: Library
+    error: str | None = None
+    """Why the files on disk are not the ones in `library`."""
 
 
 def files_in(folder: Path) -> list[Path]:

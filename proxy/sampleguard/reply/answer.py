@@ -18,7 +18,9 @@ _FENCED = {
 class Stop:
     """Ends the answer before the first stop string. Reasoning is not searched."""
 
-    def __init__(self, strings: Iterable[str]) -> None:
+    def __init__(self, strings: Iterable[str], echo: str = "") -> None:
+        """`echo` is a prompt that the reply may begin with. It is not searched either."""
+        self._echo, self._echoed = echo, 0
         table = {
             "start": State("content", dict.fromkeys(strings, "over")),
             "over": State("nowhere"),
@@ -32,10 +34,19 @@ class Stop:
     def feed(self, delta: Delta, *, last: bool) -> Delta:
         if self.stopped:
             return Delta(delta.index)
-        _, content = self._scanner.feed(delta.content, last=last)
+        echoed = self._take_echo(delta.content) if self._echo else ""
+        content = echoed + self._scanner.feed(delta.content[len(echoed) :], last=last)[1]
         if self.stopped:
             return replace(delta, content=content, calls=(), finish="stop")
         return replace(delta, content=content)
+
+    def _take_echo(self, text: str) -> str:
+        """The start of `text`, if that goes on with the prompt."""
+        expected = self._echo[self._echoed : self._echoed + len(text)]
+        if not text.startswith(expected):
+            self._echo = expected = ""
+        self._echoed += len(expected)
+        return expected
 
 
 class Unfence:

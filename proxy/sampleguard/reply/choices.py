@@ -1,4 +1,8 @@
-"""Runs each choice of a reply through its own stages."""
+"""Runs each choice of a reply through its own stages.
+
+A choice is open from its first delta until it has a finish reason, from the server or from a stage
+such as a stop string. What the server sends for a choice after a stage has ended it is dropped.
+"""
 
 from collections.abc import Callable
 
@@ -8,8 +12,8 @@ from sampleguard.reply import Stage
 
 
 class Choices:
-    def __init__(self, stages: Callable[[bool], list[Stage]]) -> None:
-        """`stages` makes a choice's stages, given whether the reply arrives whole."""
+    def __init__(self, stages: Callable[[int, bool], list[Stage]]) -> None:
+        """`stages` makes a choice's stages, given its index and whether the reply arrives whole."""
         self._make = stages
         self._open: dict[int, list[Stage]] = {}
         self._ended: dict[int, bool] = {}
@@ -42,7 +46,7 @@ class Choices:
         if index in self._ended:
             return Delta(index) if self._ended[index] else delta
         if (stages := self._open.get(index)) is None:
-            stages = self._open[index] = self._make(whole)
+            stages = self._open[index] = self._make(index, whole)
         for stage in stages:
             delta = stage.feed(delta, last=last or delta.finish is not None)
         if by_server or delta.finish:

@@ -1,4 +1,4 @@
-"""Conversations that a chat template would refuse: mended where the meaning is plain."""
+"""Conversations that a chat template would refuse: repaired where the meaning is plain."""
 
 import binascii
 import json
@@ -34,7 +34,17 @@ def text_of(message: Json) -> str:
 def instruct(draft: Draft, instruction: str, reason: str) -> None:
     """Add to the system message, or begin with one."""
     messages = list(draft.body.get("messages") or ())
-    if messages and as_object(messages[0]).get("role") in _SYSTEM:
+    if not messages:
+        return  # The request is at fault, and an instruction must not hide that.
+    system = [at for at, each in enumerate(messages) if as_object(each).get("role") in _SYSTEM]
+    if (
+        system
+        and draft.backend.needs_validation
+        and draft.policy.settings.template.system == "first"
+    ):
+        # They will be merged in order, and the instruction belongs at the end.
+        messages[system[-1]] = joined([messages[system[-1]], {"content": instruction}])
+    elif 0 in system:
         messages[0] = joined([messages[0], {"content": instruction}])
     else:
         messages.insert(0, {"role": "system", "content": instruction})

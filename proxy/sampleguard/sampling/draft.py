@@ -20,6 +20,12 @@ class Change(Struct, frozen=True):
     reason: str
 
 
+class Edits(Struct, frozen=True):
+    fields: tuple[tuple[str, Any], ...]
+    changes: tuple[Change, ...]
+    ignored: tuple[str, ...]
+
+
 class Draft:
     def __init__(self, api: Api, body: Json, backend: Backend, policy: Policy) -> None:
         self.api = api
@@ -31,7 +37,7 @@ class Draft:
         self.changes: dict[str, Change] = {}
         self.ignored: list[str] = []
         self.handled = set(_POLICY_FIELDS)
-        """Dead fields for which a rule has already decided whether the caller is told."""
+        """Ignored fields for which a rule has already decided whether the caller is told."""
 
     def put(self, field: str, value: Any, reason: str, shown: str | None = None) -> None:
         if field not in self.body or not _same(self.body[field], value):
@@ -49,13 +55,18 @@ class Draft:
             del self.body[field]
             self.note(field, shown, reason)
 
-    def absorb(self, part: "Draft") -> None:
-        """Take over what was done to a draft of some of these fields."""
-        for field in part.changes.keys() - part.body.keys():
-            del self.body[field]
-        self.body |= part.body
-        self.changes |= part.changes
-        self.ignored += part.ignored
+    def edits(self) -> Edits:
+        """What was done to a draft whose fields are all numbers, in a form that can be cached."""
+        return Edits(tuple(self.body.items()), tuple(self.changes.values()), tuple(self.ignored))
+
+    def apply(self, edits: Edits) -> None:
+        fields = dict(edits.fields)
+        for change in edits.changes:
+            self.changes[change.field] = change
+            if change.field not in fields:
+                del self.body[change.field]
+        self.body |= fields
+        self.ignored += edits.ignored
 
     def note(self, field: str, shown: str, reason: str) -> None:
         self.changes[field] = Change(field, shown, reason)

@@ -1,7 +1,7 @@
 """What the proxy does in the server's place: stop strings, choices, JSON, a thinking budget."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from sampleguard.apis import CHAT, COMPLETIONS
 from sampleguard.backends.genai import has_tokens
@@ -10,12 +10,18 @@ from sampleguard.errors import refusal
 from sampleguard.sampling import conversation, values
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.fields import SPELLINGS, Asked, wrong_type
-from sampleguard.sampling.plan import Plan
+from sampleguard.sampling.values import Sampling
 
 MAX_CHOICES = 16
-MAX_GENERATIONS = 128
 
 _BY_PROXY = "proxy"
+
+
+class Emulated(NamedTuple):
+    stops: tuple[str, ...] = ()
+    choices: int = 1
+    budget: int | None = None
+    unfence: bool = False
 
 
 def prompts(draft: Draft) -> tuple[str, ...]:
@@ -41,99 +47,124 @@ def goes_by_chat(draft: Draft) -> bool:
     return True
 
 
-def send_by_chat(draft: Draft, plan: Plan) -> None:
-    needed = plan.sampling.seed is not None or any(
-        plan.sampling.values.get(penalty) for penalty in ("presence_penalty", "frequency_penalty")
+def send_by_chat(draft: Draft, sampling: Sampling) -> bool:
+    """Make the body a chat request, if it has a value that only that route reads."""
+    needed = sampling.seed is not None or any(
+        sampling.values.get(penalty) for penalty in ("presence_penalty", "frequency_penalty")
     )
     bos = bool(draft.policy.settings.template.bos)
-    if needed and (body := draft.backend.as_chat(draft.body, bos=bos)):
-        plan.route, plan.body = CHAT, body
+    body = draft.backend.as_chat(draft.body, bos=bos) if needed else None
+    if body:
+        draft.body = body
         draft.note("prompt", "by_chat_route", "seed")
+    return bool(body)
 
 
-def emulate(draft: Draft, plan: Plan, asked: Mapping[str, Asked]) -> None:
-    _budget(draft, plan)
-    _choices(draft, plan, asked.get("n"))
-    ends_early = _stop(draft, plan, asked.get("stop"))
-    if draft.api is CHAT:
-        _json(draft, plan)
-    _streaming(draft, plan, needed=ends_early or bool(plan.budget and draft.backend.cancels))
+def emulate(
+    draft: Draft,
+    asked: Mapping[str, Asked],
+    sampling: Sampling,
+    *,
+    thinks: bool | None,
+    stream: bool,
+) -> Emulated:
+    budget = _budget(draft, sampling.limit(draft.backend)) if thinks else None
+    choices = _choices(draft, asked.get("n"), greedy=sampling.greedy, budgeted=bool(budget))
+    stops, ends_early = _stop(draft, asked.get("stop"), thinks=bool(thinks))
+    unfence = draft.api is CHAT and _json(draft)
+    _streaming(
+        draft,
+        wanted=stream,
+        needed_for="budget" if budget else "stop",
+        needed=ends_early or bool(budget and draft.backend.cancels),
+        pinned=sampling.reproducible(draft.policy) == "pinned",
+    )
+    return Emulated(stops, choices, budget, unfence)
 
 
-def _budget(draft: Draft, plan: Plan) -> None:
+def _budget(draft: Draft, limit: int | None) -> int | None:
+    """Returns the budget, if the proxy has to apply it."""
     budget = draft.policy.settings.reasoning.budget
-    if not budget or not plan.mode.thinks or draft.policy.fault:
-        return
-    if limit := plan.limit:
-        budget = min(budget, limit - max(limit // 4, min(limit // 2, 256)))
+    if not budget or draft.policy.fault:
+        return None
+    if limit:
+        room_for_answer = max(limit // 4, min(limit // 2, 256))
+        budget = min(budget, limit - room_for_answer)
     if not draft.backend.budget_fields:
-        plan.budget = budget if budget != limit else None
         draft.note("reasoning", f"{budget}_tokens", "budget")
-    elif not any(field in draft.body for field in draft.backend.budget_fields):
+        return budget if budget != limit else None
+    if not any(field in draft.body for field in draft.backend.budget_fields):
         for field in draft.backend.budget_fields:
             draft.put(field, budget, "budget")
+    return None
 
 
-def _choices(draft: Draft, plan: Plan, asked: Asked | None) -> None:
+def _choices(draft: Draft, asked: Asked | None, *, greedy: bool, budgeted: bool) -> int:
+    """Returns how many generations the proxy makes for each prompt."""
     backend, n = draft.backend, asked.value if asked else 1
     if n < 1:
         raise refusal("n", "'n' must be at least 1.")
-    one_by_one = plan.budget or (plan.sampling.greedy and not backend.greedy_choices)
-    beam_search = (
-        draft.body.get("best_of") not in (None, 1) and "best_of" not in draft.ignored_fields
-    )
-    if n > (1 if one_by_one else backend.most_choices) and not beam_search:
-        if n > MAX_CHOICES:
-            raise refusal("n", f"'n' may be at most {MAX_CHOICES} on {backend.title}.")
-        plan.choices = n
-        draft.drop("n", _BY_PROXY, str(n))
-    if plan.choices * len(plan.prompts) > MAX_GENERATIONS:
-        raise refusal("prompt", f"One request may ask for {MAX_GENERATIONS} completions at most.")
+    one_by_one = budgeted or (greedy and not backend.greedy_choices)
+    best_of = None if "best_of" in draft.ignored_fields else draft.body.get("best_of")
+    if n <= (1 if one_by_one else backend.most_choices) or best_of not in (None, 1):
+        return 1
+    if n > MAX_CHOICES:
+        raise refusal("n", f"'n' may be at most {MAX_CHOICES} on {backend.title}.")
+    draft.drop("n", _BY_PROXY, str(n))
+    return n
 
 
-def _stop(draft: Draft, plan: Plan, asked: Asked | None) -> bool:
-    """Returns whether only the proxy will know when to stop."""
+def _stop(draft: Draft, asked: Asked | None, *, thinks: bool) -> tuple[tuple[str, ...], bool]:
+    """Returns the strings for the proxy to apply, and whether the server is not told of them."""
     if not asked:
-        return False
+        return (), False
     # A server would also look for them in the reasoning.
-    withheld = "stop" in draft.ignored_fields or bool(plan.mode.thinks and asked.value)
+    withheld = "stop" in draft.ignored_fields or bool(thinks and asked.value)
     if withheld:
         for spelling in SPELLINGS["stop"]:
             draft.drop(spelling, _BY_PROXY, "applied")
-    elif asked.spelling != "stop":
+        return tuple(asked.value), bool(asked.value)
+    if asked.spelling != "stop":
         values.write(draft, asked, "stop", asked.value, "respelled")
-    echo_wanted = draft.body.get("include_stop_str_in_output")
-    if withheld or (draft.backend.stops != "itself" and not echo_wanted):
-        plan.stops = tuple(asked.value)
-    return withheld and bool(plan.stops)
+    # The end of an echoed prompt cannot be found if the prompt was given as token ids.
+    unknown_echo = draft.body.get("echo") and not _is_text(draft.body.get("prompt", ""))
+    leave_alone = unknown_echo or draft.body.get("include_stop_str_in_output")
+    return () if leave_alone or draft.backend.stops == "itself" else tuple(asked.value), False
 
 
-def _json(draft: Draft, plan: Plan) -> None:
+def _is_text(prompt: object) -> bool:
+    return all(isinstance(each, str) for each in (prompt if isinstance(prompt, list) else [prompt]))
+
+
+def _json(draft: Draft) -> bool:
+    """Returns whether JSON was asked for in the system message, as the server cannot enforce it."""
     wanted = as_object(draft.body.get("response_format"))
     if "response_format" not in draft.ignored_fields or not wanted:
-        return
-    if wanted.get("type") in ("json_object", "json_schema"):
+        return False
+    as_json = wanted.get("type") in ("json_object", "json_schema")
+    if as_json:
         schema = as_object(wanted.get("json_schema")).get("schema") or wanted.get("schema")
         instruction = "Answer with JSON alone, with no code fence and no other text."
         if schema:
             instruction += f" It must follow this JSON Schema: {encode(schema).decode()}"
         conversation.instruct(draft, instruction, "response_format")
         draft.note("response_format", "in_system_message", "not_enforced")
-        plan.unfence = True
-    if plan.unfence or wanted.get("type") == "text":
+    if as_json or wanted.get("type") == "text":
         draft.handled.add("response_format")
+    return as_json
 
 
-def _streaming(draft: Draft, plan: Plan, *, needed: bool) -> None:
+def _streaming(draft: Draft, *, wanted: bool, needed: bool, needed_for: str, pinned: bool) -> None:
+    """Decide whether the server is asked for a stream. The proxy needs one to end a reply early."""
     body, backend = draft.body, draft.backend
     offers_tools = body.get("tools") and body.get("tool_choice") != "none"
     if offers_tools and not backend.streams_tool_calls:
-        if plan.stream:
+        if wanted:
             draft.put("stream", False, "tool_calls")
-    elif needed and (not plan.stream or plan.reproducible == "pinned"):
-        draft.put("stream", True, "budget" if plan.budget else "stop")
+    elif needed and (not wanted or pinned):
+        draft.put("stream", True, needed_for)
         if not backend.volunteers_usage:
             draft.put_inside("stream_options", "include_usage", True, _BY_PROXY)
-    elif plan.stream and plan.reproducible == "pinned":  # Nothing goes out until it is stored.
+    elif wanted and pinned:  # Nothing goes out until it is stored.
         draft.put("stream", False, "reproducible")
         draft.drop("stream_options", "reproducible")

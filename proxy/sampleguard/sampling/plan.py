@@ -1,6 +1,7 @@
 """What is to be done for one request."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from sampleguard.apis import Api
 from sampleguard.backends import Backend
@@ -23,21 +24,23 @@ class Request:
     """The server's own name for the model."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Plan:
+    """Nothing edits a plan or its body. Another generation gets another plan."""
+
     request: Request
     route: Api
     """The API by which the server is asked, which need not be the caller's."""
     body: Json
     sampling: Sampling
     mode: Mode
-    changes: list[Change] = field(default_factory=list)
-    ignored: list[str] = field(default_factory=list)
+    changes: Sequence[Change] = ()
+    ignored: Sequence[str] = ()
     stream: bool = False
-    """Whether the caller wants a stream. Whether the server is asked for one is in `body`."""
+    """Whether the caller wants a stream. The server may be asked otherwise."""
     include_usage: bool = False
     verbatim: bool = False
-    """Neither the request nor its reply is mended."""
+    """Neither the request nor its reply is changed."""
 
     # What the proxy does in the server's place.
     stops: tuple[str, ...] = ()
@@ -48,10 +51,13 @@ class Plan:
     unfence: bool = False
 
     @property
+    def asks_for_stream(self) -> bool:
+        return self.body.get("stream") is True
+
+    @property
     def limit(self) -> int | None:
-        limit = self.sampling.values.get("max_tokens")
-        return self.request.backend.default_limit if limit is None else int(limit)
+        return self.sampling.limit(self.request.backend)
 
     @property
     def reproducible(self) -> str | None:
-        return self.request.policy.settings.reproducible if self.sampling.repeatable else None
+        return self.sampling.reproducible(self.request.policy)

@@ -4,18 +4,19 @@ from collections.abc import Mapping
 
 from sampleguard.apis import APIS, CHAT, COMPLETIONS
 from sampleguard.codec import as_object
-from sampleguard.errors import ApiError
+from sampleguard.errors import ApiError, refusal
 from sampleguard.sampling import conversation, emulation, fields, thinking, values
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.plan import Plan, Request
 
+_MAX_GENERATIONS = 128
 _NO_EFFECT_ANYWAY: tuple[object, ...] = (None, False, "", "auto", [], {})
 
 
 def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bool = False) -> Plan:
     """Plan a request, or raise the error with which it is refused.
 
-    The keywords are for the legs of a reply that takes several generations: `fixed` holds a leg's
+    The keywords are for a reply that takes several generations: `fixed` holds one generation's
     seed and limit, and `answer_now` turns its thinking off.
     """
     api, backend, policy = request.api, request.backend, request.policy
@@ -27,26 +28,42 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
 
     prompts = emulation.prompts(draft)
     by_chat = emulation.goes_by_chat(draft)
-    if api is CHAT and backend.needs_validation:
-        backend.check(draft.body)
-        conversation.fit_template(draft)
     mode = thinking.Mode(False) if api is COMPLETIONS else thinking.settle(draft, off=answer_now)
     sampling = values.settle(draft, asked, fixed, thinks=mode.thinks)
-
-    plan = Plan(request, api, draft.body, sampling, mode, prompts=prompts)
-    _read_stream(plan, asked)
+    stream = _wants_stream(asked)
+    emulated = emulation.Emulated()
     if api.rewritable:
-        emulation.emulate(draft, plan, asked)
-    if plan.reproducible == "exclusive":
+        emulated = emulation.emulate(draft, asked, sampling, thinks=mode.thinks, stream=stream)
+    if emulated.choices * len(prompts) > _MAX_GENERATIONS:
+        raise refusal("prompt", f"One request may ask for {_MAX_GENERATIONS} completions at most.")
+    if sampling.reproducible(policy) == "exclusive":
         for field, value in backend.without_prompt_cache().items():
             draft.put(field, value, "reproducible")
-    if by_chat:
-        emulation.send_by_chat(draft, plan)
+    ignored = list(dict.fromkeys(draft.ignored + _without_effect(draft)))
+    route = CHAT if by_chat and emulation.send_by_chat(draft, sampling) else api
 
-    plan.changes = list(draft.changes.values())
-    if draft.ignored or not draft.ignored_fields.isdisjoint(draft.body):
-        plan.ignored = list(dict.fromkeys(draft.ignored + _without_effect(draft)))
-    return plan
+    # The final check. Nothing changes the body after it.
+    if route is CHAT and backend.needs_validation:
+        backend.check(draft.body)
+        if api is CHAT:
+            conversation.fit_template(draft)
+
+    return Plan(
+        request,
+        route,
+        draft.body,
+        sampling,
+        mode,
+        changes=list(draft.changes.values()),
+        ignored=ignored,
+        stream=stream,
+        include_usage=_wants_usage(request),
+        stops=emulated.stops,
+        choices=emulated.choices,
+        prompts=prompts,
+        budget=emulated.budget,
+        unfence=emulated.unfence,
+    )
 
 
 def as_asked(request: Request) -> Plan:
@@ -58,15 +75,24 @@ def as_asked(request: Request) -> Plan:
     numbers = {field: given[field] for field in values.NUMBERS if field in given}
     seed = given["seed"] if chosen and "seed" not in ignored_fields else None
     sampling = values.Sampling(numbers, values.is_greedy(given), seed, chosen)
-    plan = Plan(request, request.api, request.body, sampling, thinking.Mode(None), verbatim=True)
-    _read_stream(plan, asked)
-    return plan
+    return Plan(
+        request,
+        request.api,
+        request.body,
+        sampling,
+        thinking.Mode(None),
+        stream=_wants_stream(asked),
+        include_usage=_wants_usage(request),
+        verbatim=True,
+    )
 
 
-def _read_stream(plan: Plan, asked: Mapping[str, fields.Asked]) -> None:
-    plan.stream = "stream" in asked and asked["stream"].value
-    options = as_object(plan.request.body.get("stream_options"))
-    plan.include_usage = bool(options.get("include_usage"))
+def _wants_stream(asked: Mapping[str, fields.Asked]) -> bool:
+    return "stream" in asked and asked["stream"].value
+
+
+def _wants_usage(request: Request) -> bool:
+    return bool(as_object(request.body.get("stream_options")).get("include_usage"))
 
 
 def _normalise(draft: Draft, asked: Mapping[str, fields.Asked]) -> None:
@@ -80,7 +106,9 @@ def _normalise(draft: Draft, asked: Mapping[str, fields.Asked]) -> None:
 
 
 def _without_effect(draft: Draft) -> list[str]:
-    """Fields that the server ignores and nothing above has seen to."""
+    """Fields that the server ignores, and that no rule has dealt with."""
+    if draft.ignored_fields.isdisjoint(draft.body):
+        return []
     return [
         name
         for name, value in draft.body.items()

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Any
 
 from msgspec import Struct
@@ -15,7 +16,7 @@ from sampleguard.backends.base import ANYTHING, POSITIVE
 from sampleguard.errors import refusal
 from sampleguard.policy import Policy
 from sampleguard.policy.schema import Rules, Values
-from sampleguard.sampling.draft import Draft, show
+from sampleguard.sampling.draft import Draft, Edits, show
 from sampleguard.sampling.fields import SPELLINGS, Asked, read
 
 NUMBERS = tuple(name for name in Values.model_fields if name != "seed")
@@ -36,9 +37,12 @@ class Sampling(Struct, frozen=True):
     chosen_seed: bool
     """The caller or the policy chose a seed, so the same request should give the same reply."""
 
-    @property
-    def repeatable(self) -> bool:
-        return self.greedy or self.chosen_seed
+    def limit(self, backend: Backend) -> int | None:
+        limit = self.values.get("max_tokens")
+        return backend.default_limit if limit is None else int(limit)
+
+    def reproducible(self, policy: Policy) -> str | None:
+        return policy.settings.reproducible if self.greedy or self.chosen_seed else None
 
 
 def is_greedy(values: Mapping[str, Any]) -> bool:
@@ -53,19 +57,19 @@ def is_greedy(values: Mapping[str, Any]) -> bool:
 def settle(
     draft: Draft, asked: Mapping[str, Asked], fixed: Mapping[str, int], *, thinks: bool | None
 ) -> Sampling:
-    """Decide every number, and write it. `fixed` holds the values of one leg of a larger reply."""
+    """Decide every number, and write it. `fixed` holds the values of one of several generations."""
     body = draft.body
     given: list[tuple[str, Any, object]] = [
         (name, value, type(value)) for name, value in body.items() if name in _DECIDERS
     ]
-    written, sent, greedy = _settle_numbers(
+    edits, sent, greedy = _settle_numbers(
         (draft.api, draft.backend, draft.policy, draft.ignored_fields),
         tuple(given),
         thinks,
         draft.api.wants_structure(body),
         fixed.get("max_tokens"),
     )
-    draft.absorb(written)
+    draft.apply(edits)
     rules = draft.policy.rules(thinks=thinks)
     seed, chosen_seed = _settle_seed(draft, asked.get("seed"), rules, fixed.get("seed"), greedy)
     return Sampling(sent, greedy, seed, chosen_seed)
@@ -78,7 +82,7 @@ def _settle_numbers(
     thinks: bool | None,
     structured: bool,
     limit: int | None,
-) -> tuple[Draft, Mapping[str, float], bool]:
+) -> tuple[Edits, Mapping[str, float], bool]:
     """Cached, as a client sends the same few values every time. Types keep 1 apart from 1.0."""
     api, backend, policy, ignored_fields = route
     draft = Draft(api, {name: value for name, value, _ in given}, backend, policy)
@@ -89,7 +93,7 @@ def _settle_numbers(
 
     needless: tuple[str, ...] = ()
     if greedy or structured:
-        needless = _PENALTIES + (_FILTERS if greedy else ())  # Penalties bend keys and digits.
+        needless = _PENALTIES + (_FILTERS if greedy else ())  # Penalties distort JSON and digits.
     chosen = {f: pair for f, pair in chosen.items() if pair[1] != "default" or f not in needless}
     if greedy:
         chosen |= {field: (value, "greedy") for field, value in backend.greedy.items()}
@@ -102,7 +106,7 @@ def _settle_numbers(
     for field, (value, reason) in chosen.items():
         if (written := _write_number(draft, asked.get(field), field, value, reason)) is not None:
             sent[field] = written
-    return draft, sent, greedy
+    return draft.edits(), MappingProxyType(sent), greedy
 
 
 def derived_seed(seed: int, choice: int = 0) -> int:
@@ -158,7 +162,7 @@ def _by_precedence(
 
 
 def _usable(draft: Draft, field: str, value: float) -> bool:
-    """Whether a policy's value can take effect here. Greedy and "off" are respelled later."""
+    """Whether a policy's value can take effect here. Greedy and "off" are rewritten later."""
     if is_greedy({field: value}):
         return True
     taken = value in draft.backend.ranges.get(field, ANYTHING) or value in _MEANS_OFF.get(field, ())

@@ -1,1 +1,1 @@
-"""The HTTP front: the relay, the guarded routes, our own routes, metrics and the log."""
+"""The HTTP front: the relay, the generation routes, our own routes, metrics and the log."""

@@ -7,8 +7,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError
-from sampleguard.generation.pipeline import Pipeline
-from sampleguard.server.metrics import Metrics
+from sampleguard.server.metrics import Metrics, Shown
 from sampleguard.server.page import SECURITY_POLICY, page
 from sampleguard.server.relay import Relay
 from sampleguard.server.status import status
@@ -21,8 +20,8 @@ def is_ours(path: str) -> bool:
 
 
 class Admin:
-    def __init__(self, pipeline: Pipeline, relay: Relay, metrics: Metrics) -> None:
-        self._pipeline = pipeline
+    def __init__(self, shown: Shown, relay: Relay, metrics: Metrics) -> None:
+        self._shown = shown
         self._relay = relay
         self._metrics = metrics
 
@@ -35,10 +34,10 @@ class Admin:
                 return web.Response(body=generate_latest(self._metrics.registry), headers=headers)
             case "/sampleguard":
                 headers = _UNCACHED | {"Content-Security-Policy": SECURITY_POLICY}
-                text = page(status(self._pipeline, self._metrics))
+                text = page(status(self._shown, self._metrics))
                 return web.Response(text=text, content_type="text/html", headers=headers)
             case "/sampleguard/status":
-                return _json(status(self._pipeline, self._metrics))
+                return _json(status(self._shown, self._metrics))
             case "/sampleguard/healthz":
                 return _json({"alive": True})
             case "/sampleguard/readyz":
@@ -50,9 +49,9 @@ class Admin:
 
     async def _readiness(self) -> web.Response:
         with contextlib.suppress(ApiError):
-            await self._pipeline.monitor.current()
-        backend = self._pipeline.monitor.backend
-        if backend is None:
+            await self._shown.monitor.current()
+        backend = self._shown.monitor.backend
+        if not (backend and self._shown.monitor.reachable):
             return _json({"ready": False, "why": "the server is unreachable"}, 503)
         if backend.unloads and backend.models == {}:
             return _json({"ready": False, "why": "the server has no model loaded"}, 503)

@@ -4,36 +4,47 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 
 import structlog
 from aiohttp import web
 
 from sampleguard.apis import api_at, plain_path
 from sampleguard.errors import ApiError, SetupError
-from sampleguard.generation.pipeline import Pipeline
+from sampleguard.generation.core import Core
 from sampleguard.policy import Library
-from sampleguard.server import client_io, reload
+from sampleguard.server import client_io
 from sampleguard.server.admin import Admin, is_ours
 from sampleguard.server.handler import Handler
-from sampleguard.server.metrics import Metrics
+from sampleguard.server.metrics import Metrics, Shown
 from sampleguard.server.relay import Relay, raw_target
+from sampleguard.server.reload import Reloader
 from sampleguard.settings import Settings
+from sampleguard.tasks import keep_running
 
 log = structlog.get_logger()
 
 
 class Proxy:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline = pipeline
+    def __init__(self, settings: Settings, core: Core, reloader: Reloader) -> None:
+        self.core = core
         self.url = self.admin_url = ""
-        metrics = Metrics(pipeline)
-        self._relay = Relay(pipeline)
-        self._handler = Handler(pipeline, self._relay, metrics)
-        self._admin = Admin(pipeline, self._relay, metrics)
+        self._settings = settings
+        self.reload_policies = partial(reloader.reload, core.policies, core.warnings)
+        monitor = core.monitor
+        shown = Shown(
+            settings, core.client.address, monitor, core.findings, core.queue, core.policies
+        )
+        metrics = Metrics(shown)
+        self._relay = Relay(settings, core.client, monitor)
+        self._handler = Handler(
+            settings, core.pipeline, monitor, core.watch, core.warnings, self._relay, metrics
+        )
+        self._admin = Admin(shown, self._relay, metrics)
         self._busy: set[asyncio.Task[None]] = set()
 
     async def public(self, request: web.BaseRequest) -> web.StreamResponse:
-        settings, path = self.pipeline.settings, raw_target(request).partition("?")[0]
+        settings, path = self._settings, raw_target(request).partition("?")[0]
         api = api_at(path) if request.method == "POST" else None
         if not api and is_ours(plain_path(path)):
             if not settings.admin_listen:
@@ -63,7 +74,7 @@ class Proxy:
         if self._busy:
             log.info("finishing open requests", requests=len(self._busy))
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self.pipeline.settings.shutdown_timeout):
+            async with asyncio.timeout(self._settings.shutdown_timeout):
                 while self._busy:
                     await asyncio.sleep(0.05)
         for task in self._busy:
@@ -72,22 +83,24 @@ class Proxy:
 
 @contextlib.asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Proxy]:
-    stamp = settings.policies and reload.stamp(settings.policies)
+    reloader = Reloader(settings.policies)
     library = Library.load(settings.policies)
     idle = 11 * settings.caller_timeout  # Balancers keep an idle connection for up to 10 minutes.
     async with contextlib.AsyncExitStack() as stack:
-        proxy = Proxy(stack.push_async_exit(Pipeline(settings, library)))
+        core = stack.push_async_exit(Core(settings, library))
+        proxy = Proxy(settings, core, reloader)
         if settings.admin_listen:
             site = await _listen(stack, proxy.admin, "--admin-listen", settings.admin_listen, idle)
             proxy.admin_url = site.name
         site = await _listen(stack, proxy.public, "--listen", settings.listen, idle)
         proxy.url, proxy.admin_url = site.name, proxy.admin_url or site.name
-        if proxy.pipeline.client.address.is_at(proxy.url):
+        if core.client.address.is_at(proxy.url):
             raise SetupError("--upstream is the proxy's own address; give the server's")
-        proxy.pipeline.start()
+        core.start()  # Only now, so that an error above is the only thing printed.
         log.info("listening", url=proxy.url, status=f"{proxy.admin_url}/sampleguard/")
         if settings.policies:
-            following = asyncio.create_task(reload.follow(proxy.pipeline, settings.policies, stamp))
+            follow = partial(reloader.follow, core.policies, core.warnings)
+            following = asyncio.create_task(keep_running("policy reload", follow))
             stack.callback(following.cancel)
         try:
             yield proxy

@@ -1,4 +1,4 @@
-"""Reading from a caller and writing to one, neither without limits."""
+"""Reading from a caller and writing to one, with limits on size and time."""
 
 import asyncio
 import zlib
@@ -60,14 +60,6 @@ def decompress(request: web.BaseRequest, data: bytes, settings: Settings) -> byt
     return data
 
 
-def write_chunk(transport: asyncio.Transport, data: bytes) -> bool:
-    """Write one HTTP chunk if that takes no wait. It spares each token five calls in aiohttp."""
-    if transport.get_write_buffer_size() + len(data) >= _LOW_WATER or transport.is_closing():
-        return False
-    transport.write(b"%x\r\n%b\r\n" % (len(data), data))
-    return True
-
-
 async def write(
     request: web.BaseRequest, response: web.StreamResponse, data: bytes, timeout: float
 ) -> None:
@@ -77,7 +69,7 @@ async def write(
         await response.write(data)
         return
     try:
-        for at in range(0, len(data), PIECE):  # The patience is for a pause, not for the whole.
+        for at in range(0, len(data), PIECE):  # The time-out is for a pause, not for the whole.
             async with asyncio.timeout(timeout):
                 await response.write(data[at : at + PIECE])
     except TimeoutError:

@@ -1,6 +1,8 @@
 """A generation request, from its body to the last byte of its reply."""
 
 from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
 import structlog
 from aiohttp import web
@@ -11,8 +13,10 @@ from sampleguard.apis.writing import stream_writer, write_whole
 from sampleguard.codec import as_text, decode_request
 from sampleguard.errors import ApiError, refusal
 from sampleguard.events import gather
-from sampleguard.generation.middleware import Events, Exchange
+from sampleguard.generation.middleware import Context, Events
 from sampleguard.generation.pipeline import Pipeline
+from sampleguard.generation.warnings import Warnings
+from sampleguard.generation.watching import Watch
 from sampleguard.sampling import Plan, make_plan
 from sampleguard.sampling.draft import Change
 from sampleguard.server import client_io
@@ -20,35 +24,44 @@ from sampleguard.server.metrics import Metrics
 from sampleguard.server.observer import Observer
 from sampleguard.server.record import CALLER_LEFT, RequestRecord
 from sampleguard.server.relay import Relay, raw_target
+from sampleguard.settings import Settings
 from sampleguard.upstream.headers import end_to_end
+from sampleguard.upstream.monitor import Monitor
 
 log = structlog.get_logger()
 
 
+@dataclass(frozen=True)
 class Handler:
-    def __init__(self, pipeline: Pipeline, relay: Relay, metrics: Metrics) -> None:
-        self._pipeline = pipeline
-        self._relay = relay
-        self._metrics = metrics
+    _settings: Settings
+    _pipeline: Pipeline
+    _monitor: Monitor
+    _watch: Watch
+    _warnings: Warnings
+    _relay: Relay
+    _metrics: Metrics
 
     async def handle(self, request: web.BaseRequest, api: Api, *, full: bool) -> web.StreamResponse:
-        _, mark, query = raw_target(request).partition("?")
-        record = RequestRecord(
-            api, Exchange(end_to_end(request.headers, same_body=False), mark + query)
-        )
+        record, settings = RequestRecord(api), self._settings
         try:
             if full:
-                raise client_io.overloaded(self._pipeline.settings)
-            data = await client_io.read_body(request, self._pipeline.settings)
-            if self._pipeline.settings.observe:
-                tap = Observer(self._pipeline, record)
-                await tap.study(request, data)
+                raise client_io.overloaded(settings)
+            data = await client_io.read_body(request, settings)
+            if settings.observe:
+                tap = Observer(self._pipeline, self._monitor, self._watch, record)
+                await tap.study(partial(client_io.decompress, request, data, settings))
                 return await self._relay.forward(request, raw_target(request), data, tap)
-            plan = await self._plan(
-                record, client_io.decompress(request, data, self._pipeline.settings)
+            data = client_io.decompress(request, data, settings)
+            plan = await self._plan(record, data)
+            _, mark, query = raw_target(request).partition("?")
+            context = Context(
+                end_to_end(request.headers, same_body=False),
+                mark + query,
+                record.report,
+                original=(plan, data) if not plan.changes and _is_utf_8(data) else None,
             )
             del data  # An image need not be held twice for an hour.
-            async with aclosing(self._pipeline.generate(plan, record.exchange)) as events:
+            async with aclosing(self._pipeline.generate(plan, context)) as events:
                 if plan.stream:
                     return await self._stream(request, plan, events, record)
                 return await self._whole(request, events, record)
@@ -59,16 +72,15 @@ class Handler:
             _add_ours(response.headers, record)
             return response
         finally:
-            record.file(self._metrics, self._pipeline.monitor.label(record.model))
+            record.close(self._metrics, self._monitor.name_of(record.model))
 
     async def _plan(self, record: RequestRecord, data: bytes) -> Plan:
-        pipeline = self._pipeline
         body, halved = decode_request(data)
         record.model = as_text(body.get("model"))
-        request = await pipeline.request(record.api, body)
+        request = await self._pipeline.request(record.api, body)
         record.model = request.model
         plan = make_plan(request)
-        if pipeline.settings.strict and plan.ignored:
+        if self._settings.strict and plan.ignored:
             message = (
                 f"{', '.join(plan.ignored)} would have no effect on {request.backend.title}, "
                 "and the proxy runs with --strict."
@@ -76,23 +88,18 @@ class Handler:
             raise refusal(plan.ignored[0], message, "ignored_field")
         if halved:
             field = record.api.prompt_field if record.api.prompt_field in halved else "body"
-            plan.changes.append(Change(field, "mended", "half_character"))
-        elif not plan.changes and data.startswith(b"{") and data[1:2] != b"\0":
-            record.exchange.original = (plan, data)
-        pipeline.warnings.planned(plan)
+            plan = replace(plan, changes=[*plan.changes, Change(field, "mended", "half_character")])
+        self._warnings.planned(plan)
 
-        record.plan, record.seed = plan, plan.sampling.seed
-        if (
-            ignored_fields := pipeline.findings.ignored_fields(request.model)
-        ) and plan.reproducible != "pinned":
+        record.seed = plan.sampling.seed
+        found = self._watch.ignored_fields(request.model)
+        if found and plan.reproducible != "pinned":
             if not plan.sampling.greedy:
-                plan.ignored += [
-                    f
-                    for f in sorted(ignored_fields)
-                    if body.get(f) is not None and f not in plan.ignored
-                ]
-            if "seed" in ignored_fields:
+                given = [field for field in sorted(found) if body.get(field) is not None]
+                plan = replace(plan, ignored=list(dict.fromkeys([*plan.ignored, *given])))
+            if "seed" in found:
                 record.seed = None
+        record.plan = plan
         return plan
 
     async def _whole(
@@ -101,7 +108,7 @@ class Handler:
         reply = gather([event async for event in events])
         record.count(reply)
         body = write_whole(record.api, reply)
-        headers = _add_ours(record.exchange.reply_headers, record)
+        headers = _add_ours(record.report.reply_headers, record)
         if "/json" not in headers.get("Content-Type", ""):
             headers["Content-Type"] = "application/json"
         if len(body) < client_io.PIECE:
@@ -112,7 +119,7 @@ class Handler:
         response.content_length = len(body)
         with suppress(ConnectionError):
             await response.prepare(request)
-            await client_io.write(request, response, body, self._pipeline.settings.caller_timeout)
+            await client_io.write(request, response, body, self._settings.caller_timeout)
             record.status = 200
         return response
 
@@ -120,10 +127,10 @@ class Handler:
         self, request: web.BaseRequest, plan: Plan, events: Events, record: RequestRecord
     ) -> web.StreamResponse:
         writer = stream_writer(record.api, include_usage=plan.include_usage)
-        timeout = self._pipeline.settings.caller_timeout
+        timeout = self._settings.caller_timeout
         # Until there is something to send, a failure can still have its own status.
         event = await anext(events, None)
-        headers = _add_ours(record.exchange.reply_headers, record)
+        headers = _add_ours(record.report.reply_headers, record)
         if "event-stream" not in headers.get("Content-Type", ""):
             headers["Content-Type"] = "text/event-stream"
         headers.setdefault("Cache-Control", "no-cache")
@@ -131,12 +138,10 @@ class Handler:
         response = web.StreamResponse(headers=headers)
         try:
             await response.prepare(request)
-            direct = "Transfer-Encoding" in response.headers and request.transport
             try:
                 while event:
                     record.count(event)
-                    data = writer.write(event)
-                    if data and not (direct and client_io.write_chunk(direct, data)):
+                    if data := writer.write(event):
                         await client_io.write(request, response, data, timeout)
                     event = await anext(events, None)
                 ending = writer.close()
@@ -153,13 +158,18 @@ class Handler:
     def _note(self, record: RequestRecord, caught: Exception) -> ApiError:
         if isinstance(caught, ApiError):
             record.error = caught
-            self._pipeline.warnings.failed(caught)
+            self._warnings.failed(caught)
         elif isinstance(caught, ConnectionError):
             record.error = ApiError(CALLER_LEFT, "The caller left.", code="caller_left")
         else:
             log.exception("internal error")
             record.error = ApiError(500, "The proxy failed; see its log.", code="internal_error")
         return record.error
+
+
+def _is_utf_8(data: bytes) -> bool:
+    """For a body that has decoded as a JSON object, so it is UTF-8, -16 or -32."""
+    return data.startswith(b"{") and data[1:2] != b"\0"
 
 
 def _add_ours(headers: CIMultiDict[str], record: RequestRecord) -> CIMultiDict[str]:

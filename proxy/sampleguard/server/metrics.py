@@ -1,7 +1,8 @@
 """Prometheus metrics. Every label value is a word of ours, or a name that the server lists."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from itertools import product
@@ -14,10 +15,15 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from sampleguard.generation.pipeline import Pipeline
+from sampleguard.generation.queue import Queue
+from sampleguard.policy.library import Policies
+from sampleguard.settings import Settings
+from sampleguard.upstream.address import Address
+from sampleguard.upstream.monitor import UNKNOWN, ModelChange, Monitor
 from sampleguard.watch.faults import FAULTS
-from sampleguard.watch.findings import KINDS, LEVELS
+from sampleguard.watch.findings import KINDS, LEVELS, Findings
 
+MAX_MODEL_LABELS = 64
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
 
@@ -34,14 +40,29 @@ COUNTERS = {
 }
 
 
+@dataclass(frozen=True)
+class Shown:
+    """The state that the metrics and the status show. They only read it."""
+
+    settings: Settings
+    address: Address
+    monitor: Monitor
+    findings: Findings
+    queue: Queue
+    policies: Policies
+
+
 class Metrics:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, shown: Shown) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._pipeline = pipeline
+        self._shown = shown
+        self._labels: dict[str, None] = {}
+        """The first models that the server named. Any others share the label `unknown`."""
+        shown.monitor.on_model.append(self._model_changed)
         self.counts: dict[str, dict[tuple[object, ...], int]] = {
             name: defaultdict(int) for name in COUNTERS
         }
-        """By counter, then by label values. One thread counts, so they need no lock."""
+        """By counter, then by model and labels. One thread counts, so they need no lock."""
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -53,40 +74,52 @@ class Metrics:
         yield from self._counters()
         yield from self._gauges()
 
+    def _model_changed(self, change: ModelChange) -> None:
+        if len(self._labels) < MAX_MODEL_LABELS:
+            self._labels[change.model] = None
+
+    def _label(self, model: str) -> str:
+        return model if model in self._labels else UNKNOWN
+
     def _counters(self) -> Iterator[Metric]:
         # The rarer ones start at 0, so that `increase()` sees their first step.
         for name, kinds in (("repeats", ("identical", "different")), ("reply_faults", FAULTS)):
-            for labels in product(self._pipeline.monitor.labels, kinds):
+            for labels in product(self._labels, kinds):
                 self.counts[name].setdefault(labels, 0)
         for name, (meaning, *names) in COUNTERS.items():
             family = CounterMetricFamily(f"sampleguard_{name}", meaning, labels=["model", *names])
-            for values, count in self.counts[name].items():
-                family.add_metric(list(map(str, values)), count)
+            series: Counter[tuple[str, ...]] = Counter()
+            for (model, *values), count in self.counts[name].items():
+                series[self._label(str(model)), *map(str, values)] += count
+            for values_of_labels, count in series.items():
+                family.add_metric(values_of_labels, count)
             yield family
 
     def _gauges(self) -> Iterator[Metric]:
-        pipeline, backend = self._pipeline, self._pipeline.monitor.last
+        shown, backend = self._shown, self._shown.monitor.backend
         findings = GaugeMetricFamily(
             "sampleguard_finding", "1 while a finding stands.", labels=["model", "kind", "level"]
         )
-        for model in pipeline.monitor.labels:
-            standing = {(finding.kind, finding.level) for finding in pipeline.findings.of(model)}
-            for kind in KINDS:
-                for level in LEVELS:
-                    findings.add_metric([model, kind, level], (kind, level) in standing)
+        standing = {
+            (self._label(model), finding.kind, finding.level)
+            for model in shown.monitor.states
+            for finding in shown.findings.of(model)
+        }
+        for labels in product(dict.fromkeys(map(self._label, shown.monitor.states)), KINDS, LEVELS):
+            findings.add_metric(labels, labels in standing)
         yield findings
 
         about = GaugeMetricFamily(
             "sampleguard_info", "The proxy and its server.", labels=["version", "backend", "mode"]
         )
-        mode = "observe" if pipeline.settings.observe else "guard"
+        mode = "observe" if shown.settings.observe else "guard"
         about.add_metric([_version(), backend.name if backend else "", mode], 1)
         yield about
         for name, meaning, value in (
-            ("upstream_up", "Whether the server answers.", pipeline.monitor.backend is not None),
-            ("policy_reload_success", "Whether the last reload worked.", not pipeline.policy_error),
-            ("requests_running", "Requests that the server is working on.", pipeline.queue.running),
-            ("requests_waiting", "Requests in the proxy's queue.", pipeline.queue.waiting),
+            ("upstream_up", "Whether the server answers.", shown.monitor.reachable),
+            ("policy_reload_success", "Whether the last reload worked.", not shown.policies.error),
+            ("requests_running", "Requests that the server is working on.", shown.queue.running),
+            ("requests_waiting", "Requests in the proxy's queue.", shown.queue.waiting),
         ):
             yield GaugeMetricFamily(f"sampleguard_{name}", meaning, value)
 
@@ -98,7 +131,8 @@ class Metrics:
             registry=self.registry,
             buckets=_SECONDS,
         )
-        return cache(histogram.labels)
+        by_label = cache(histogram.labels)
+        return lambda model: by_label(self._label(model))
 
 
 @cache

@@ -6,35 +6,38 @@ from dataclasses import replace
 from functools import partial
 
 import structlog
-from aiohttp import web
 
 from sampleguard.apis.reading import Reader, is_stream
 from sampleguard.codec import decode_request
 from sampleguard.errors import ApiError
 from sampleguard.events import Event
 from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.watching import Transcript
+from sampleguard.generation.watching import Transcript, Watch
 from sampleguard.sampling import Plan, as_asked, make_plan
 from sampleguard.sampling.draft import Change
-from sampleguard.server import client_io
 from sampleguard.server.record import LOGGED_FIELDS, RequestRecord
+from sampleguard.upstream.monitor import Monitor
 
 log = structlog.get_logger()
 
 
 class Observer:
-    def __init__(self, pipeline: Pipeline, record: RequestRecord) -> None:
+    def __init__(
+        self, pipeline: Pipeline, monitor: Monitor, watch: Watch, record: RequestRecord
+    ) -> None:
         self._pipeline = pipeline
+        self._monitor = monitor
+        self._watch = watch
         self._record = record
         self._plan: Plan | None = None
         self._reader: Reader | None = None
         self._transcript = Transcript()
 
-    async def study(self, http: web.BaseRequest, data: bytes) -> None:
+    async def study(self, read_body: Callable[[], bytes]) -> None:
         record, refusal = self._record, None
-        with self._harmless():
+        with self._never_failing():
             try:
-                body, _ = decode_request(client_io.decompress(http, data, self._pipeline.settings))
+                body, _ = decode_request(read_body())
             except ApiError as error:
                 body, refusal = {}, error
             request = await self._pipeline.request(record.api, body)
@@ -48,7 +51,8 @@ class Observer:
                 record.plan = make_plan(request)
             except ApiError as error:
                 field = error.param if error.param in LOGGED_FIELDS else "body"
-                record.plan.changes.append(Change(field, "refused", error.code or "refused"))
+                refused = Change(field, "refused", error.code or "refused")
+                record.plan = replace(record.plan, changes=[refused])
 
     def begin(self, status: int, headers: Mapping[str, str]) -> Mapping[str, str]:
         self._record.status = status
@@ -65,17 +69,17 @@ class Observer:
         if self._reader:
             self._take(self._reader.close)
         if self._reader and self._plan:
-            self._pipeline.monitor.answered(self._plan.request.model)
-            self._pipeline.watch.judge(self._plan, self._record.exchange, self._transcript)
+            self._monitor.answered(self._plan.request.model)
+            self._watch.judge(self._plan, self._record.report, self._transcript)
 
     def _take(self, read: Callable[[], Iterable[Event]]) -> None:
-        with self._harmless():
+        with self._never_failing():
             for event in read():
                 self._record.count(event)
                 self._transcript.add(event)
 
     @contextlib.contextmanager
-    def _harmless(self) -> Iterator[None]:
+    def _never_failing(self) -> Iterator[None]:
         try:
             yield
         except ApiError as error:

@@ -42,7 +42,7 @@ def page(status: Json) -> str:
 def _server(status: Json) -> _Markup:
     server, queue = status["server"], status["queue"]
     name = " ".join(filter(None, (server["backend"] or "a server", server["version"])))
-    about = f"Before {name} at {server['url']}. "
+    about = f"In front of {name} at {server['url']}. "
     about += f"{queue['running']} running, {queue['waiting']} waiting."
     health = ("good", "server is up") if server["reachable"] else ("critical", "server is down")
     notices = []

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from sampleguard.server import logs, reload
+from sampleguard.server import logs
 from sampleguard.server.app import Proxy, running
 from sampleguard.settings import Settings
 
@@ -34,7 +34,7 @@ def run(main: Coroutine[Any, Any, T], log_level: str) -> T:
 async def serve(settings: Settings) -> None:
     signals = listen_for_signals()
     async with running(settings) as proxy:
-        gc.freeze()  # What start-up made stays; no collection need walk it again.
+        gc.freeze()  # Later collections can then skip all that start-up made.
         await until_stopped(proxy, signals)
 
 
@@ -48,6 +48,6 @@ def listen_for_signals() -> asyncio.Queue[str]:
 
 async def until_stopped(proxy: Proxy, signals: asyncio.Queue[str]) -> None:
     while await signals.get() == "SIGHUP":
-        await reload.reload(proxy.pipeline)
+        await proxy.reload_policies()
     if sys.platform != "win32":
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait.

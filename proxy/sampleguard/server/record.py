@@ -1,4 +1,4 @@
-"""The account of one guarded request: its reply headers, its metrics and its line in the log."""
+"""The record of one generation request: its reply headers, its metrics and its line in the log."""
 
 import time
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ import structlog
 from sampleguard.apis import Api
 from sampleguard.errors import ApiError
 from sampleguard.events import Event
-from sampleguard.generation.middleware import Exchange
+from sampleguard.generation.middleware import Report
 from sampleguard.sampling import Plan
 from sampleguard.sampling.fields import FIELD_OF
 from sampleguard.server.metrics import Metrics
@@ -27,7 +27,7 @@ _quoted = lru_cache(quote)
 @dataclass(slots=True)
 class RequestRecord:
     api: Api
-    exchange: Exchange
+    report: Report = field(default_factory=Report)
     model: str = ""
     plan: Plan | None = None
     seed: int | None = None
@@ -38,7 +38,7 @@ class RequestRecord:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     deltas: int = 0
-    words: tuple[str, str] | None = None
+    summary: tuple[str, str] | None = None
 
     def count(self, event: Event) -> None:
         if event.usage:
@@ -53,7 +53,7 @@ class RequestRecord:
     def headers(self) -> dict[str, str]:
         if not (plan := self.plan):
             return {}
-        policy, changes = self._account(plan)
+        policy, changes = self._summarise(plan)
         headers = {"X-Sampleguard-Policy": policy}
         if self.seed is not None:
             headers["X-Sampleguard-Seed"] = str(self.seed)
@@ -61,13 +61,13 @@ class RequestRecord:
             headers["X-Sampleguard-Changes"] = changes
         if plan.ignored:
             headers["X-Sampleguard-Ignored"] = ", ".join(plan.ignored)
-        if self.exchange.replay:
-            headers["X-Sampleguard-Replay"] = self.exchange.replay
+        if self.report.replay:
+            headers["X-Sampleguard-Replay"] = self.report.replay
         return headers
 
-    def file(self, metrics: Metrics, model: str) -> None:
-        """`model` is the name that may be shown."""
-        seconds, plan, exchange = time.monotonic() - self.began, self.plan, self.exchange
+    def close(self, metrics: Metrics, model: str) -> None:
+        """Count and log the request. `model` is the name that may be shown."""
+        seconds, plan, report = time.monotonic() - self.began, self.plan, self.report
         tokens, counts = self.completion_tokens or self.deltas, metrics.counts
         line: dict[str, object] = {"api": self.api.name, "model": model, "status": self.status}
         counts["requests"][model, self.api.name, self.status] += 1
@@ -79,33 +79,33 @@ class RequestRecord:
         elif self.status == 200:
             metrics.duration(model).observe(seconds)
         if plan:
-            line["policy"], line["changes"] = self._account(plan)
+            line["policy"], line["changes"] = self._summarise(plan)
             for change in plan.changes:
                 counts["changes"][model, change.field, change.reason] += 1
             for name in plan.ignored:
-                line["ignored"] = plan.ignored
+                line["ignored"] = list(plan.ignored)
                 counts["ignored"][model, name] += 1
-        if tokens and exchange.replay != "hit":
+        if tokens and report.replay != "hit":
             counts["tokens"][model, "prompt"] += self.prompt_tokens
             counts["tokens"][model, "completion"] += tokens
         if self.first_token is not None:
             metrics.first_token(model).observe(self.first_token)
-        if exchange.waited:
-            metrics.queue_wait(model).observe(exchange.waited)
-        if exchange.replay:
-            line["replay"] = exchange.replay
-            counts["replays"][model, exchange.replay] += 1
-        for outcome in exchange.repeats:
+        if report.waited:
+            metrics.queue_wait(model).observe(report.waited)
+        if report.replay:
+            line["replay"] = report.replay
+            counts["replays"][model, report.replay] += 1
+        for outcome in report.repeats:
             counts["repeats"][model, outcome] += 1
-        for fault in set(exchange.faults):
-            line["faults"] = exchange.faults
+        for fault in set(report.faults):
+            line["faults"] = report.faults
             counts["reply_faults"][model, fault] += 1
         log.info("request", **line, tokens=tokens, ms=int(seconds * 1000))
 
-    def _account(self, plan: Plan) -> tuple[str, str]:
+    def _summarise(self, plan: Plan) -> tuple[str, str]:
         """The policy and the changes, in the words that the headers and the log share."""
-        if not self.words:
+        if not self.summary:
             policy, mode = _quoted(plan.request.policy.name or "none"), _MODES[plan.mode.thinks]
             changes = [f"{each.field}={each.value} ({each.reason})" for each in plan.changes]
-            self.words = f"{policy}; mode={mode}", ", ".join(changes)
-        return self.words
+            self.summary = f"{policy}; mode={mode}", ", ".join(changes)
+        return self.summary

@@ -9,10 +9,11 @@ import aiohttp
 from aiohttp import WSMsgType, web
 
 from sampleguard.errors import ApiError
-from sampleguard.generation.pipeline import Pipeline
 from sampleguard.server import client_io
-from sampleguard.upstream.client import TRANSPORT_ERRORS, read_some
+from sampleguard.settings import Settings
+from sampleguard.upstream.client import TRANSPORT_ERRORS, Client, read_some
 from sampleguard.upstream.headers import end_to_end
+from sampleguard.upstream.monitor import Monitor
 
 
 class Tap(Protocol):
@@ -28,8 +29,10 @@ class Tap(Protocol):
 
 
 class Relay:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, settings: Settings, client: Client, monitor: Monitor) -> None:
+        self._settings = settings
+        self._client = client
+        self._monitor = monitor
 
     async def forward(
         self,
@@ -38,8 +41,8 @@ class Relay:
         body: bytes | None = None,
         tap: Tap | None = None,
     ) -> web.StreamResponse:
-        pipeline, backend = self._pipeline, self._pipeline.monitor.backend
-        session = pipeline.client.session(reuse=bool(backend and backend.keeps_connections))
+        backend = self._monitor.backend
+        session = self._client.session(reuse=bool(backend and not backend.closes_after_failure))
         try:
             if request.headers.get("Upgrade", "").lower() == "websocket":
                 return await self._tunnel(request, target, session)
@@ -47,19 +50,19 @@ class Relay:
                 await client_io.invite_body(request)
             upstream = await session.request(
                 request.method,
-                pipeline.client.address.url(target),
+                self._client.address.url(target),
                 headers=end_to_end(request.headers),
                 data=request.content if body is None and request.body_exists else body,
                 allow_redirects=False,
             )
         except TRANSPORT_ERRORS as error:
-            raise pipeline.monitor.lost(error) from error
+            raise self._monitor.connection_failed(error) from error
         async with upstream:
             return await self._pass_back(request, upstream, tap)
 
     def target_of(self, request: web.BaseRequest) -> str:
         target = raw_target(request)
-        backend = self._pipeline.monitor.last
+        backend = self._monitor.backend
         if backend and target.partition("?")[0].removeprefix("/v1/") in backend.other_routes:
             return backend.prefix + target.removeprefix("/v1")
         return target
@@ -67,8 +70,8 @@ class Relay:
     async def _pass_back(
         self, request: web.BaseRequest, upstream: aiohttp.ClientResponse, tap: Tap | None
     ) -> web.StreamResponse:
-        headers, root = end_to_end(upstream.headers), f"{self._pipeline.client.address}/"
-        if headers.get("Location", "").startswith(root):  # It would lead the caller around us.
+        headers, root = end_to_end(upstream.headers), f"{self._client.address}/"
+        if headers.get("Location", "").startswith(root):  # The caller would bypass the proxy.
             headers["Location"] = "/" + headers["Location"].removeprefix(root).lstrip("/")
         if tap:
             headers.extend(tap.begin(upstream.status, headers))
@@ -80,12 +83,10 @@ class Relay:
             while chunk := await read_some(upstream):
                 if tap:
                     tap.feed(chunk)
-                await client_io.write(
-                    request, response, chunk, self._pipeline.settings.caller_timeout
-                )
+                await client_io.write(request, response, chunk, self._settings.caller_timeout)
         except TRANSPORT_ERRORS:
             if request.transport:
-                request.transport.close()  # A clean end would pass a cut reply off as a whole one.
+                request.transport.close()  # After a clean end, a cut reply would look whole.
         else:
             if tap:
                 tap.end()
@@ -98,10 +99,10 @@ class Relay:
         offered = [name.strip() for name in headers.get("Sec-WebSocket-Protocol", "").split(",")]
         for name in {name for name in headers if name.lower().startswith("sec-websocket-")}:
             headers.popall(name, None)
-        largest = self._pipeline.settings.max_body_mib << 20
+        largest = self._settings.max_body_mib << 20
         try:
             server = await session.ws_connect(
-                self._pipeline.client.address.url(target),
+                self._client.address.url(target),
                 headers=headers,
                 protocols=list(filter(None, offered)),
                 max_msg_size=largest,

@@ -5,40 +5,45 @@ from pathlib import Path
 
 import structlog
 
-from sampleguard.generation.pipeline import Pipeline
+from sampleguard.generation.warnings import Warnings
 from sampleguard.policy import Library, PolicyError
-from sampleguard.policy.library import files_in
+from sampleguard.policy.library import Policies, files_in
 
 log = structlog.get_logger()
 
 _EVERY = 0.5
 
 
-async def reload(pipeline: Pipeline) -> None:
-    try:
-        pipeline.library = await asyncio.to_thread(Library.load, pipeline.settings.policies)
-    except PolicyError as error:
-        pipeline.policy_error = str(error)
-        log.error("policies not reloaded; the last good ones stay", faults=str(error).splitlines())
-        return
-    pipeline.policy_error = None
-    log.info("policies reloaded", files=len(pipeline.library.user))
-    for model in pipeline.monitor.labels:
-        pipeline.warnings.model_found(model, pipeline.library.policy_for(model))
+class Reloader:
+    def __init__(self, folder: Path | None) -> None:
+        """Make this before the files are first read, so that no later change is missed."""
+        self._folder = folder
+        self._loaded = folder and _stamp(folder)
+
+    async def reload(self, policies: Policies, warnings: Warnings) -> None:
+        try:
+            policies.library = await asyncio.to_thread(Library.load, self._folder)
+        except PolicyError as error:
+            policies.error = str(error)
+            faults = policies.error.splitlines()
+            log.error("policies not reloaded; the last good ones stay", faults=faults)
+            return
+        policies.error = None
+        log.info("policies reloaded", files=len(policies.library.user))
+        warnings.policies_reloaded()
+
+    async def follow(self, policies: Policies, warnings: Warnings) -> None:
+        """Polls, as change events miss a swapped symlink and do not cross Docker's mounts."""
+        seen = self._loaded
+        while self._folder:
+            await asyncio.sleep(_EVERY)
+            before, seen = seen, await asyncio.to_thread(_stamp, self._folder)
+            if seen != self._loaded and seen == before:  # Not while an editor is still saving.
+                self._loaded = seen
+                await self.reload(policies, warnings)
 
 
-async def follow(pipeline: Pipeline, folder: Path, loaded: object) -> None:
-    """Polls, as change events miss a swapped symlink's target and do not cross Docker's mounts."""
-    seen = loaded
-    while True:
-        await asyncio.sleep(_EVERY)
-        before, seen = seen, await asyncio.to_thread(stamp, folder)
-        if seen != loaded and seen == before:  # Not while an editor is half-way through saving.
-            loaded = seen
-            await reload(pipeline)
-
-
-def stamp(folder: Path) -> object:
+def _stamp(folder: Path) -> object:
     try:
         stats = {path: path.stat() for path in files_in(folder)}
     except (OSError, PolicyError) as error:

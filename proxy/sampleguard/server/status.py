@@ -4,51 +4,51 @@ from collections import defaultdict
 from datetime import UTC, datetime
 
 from sampleguard.codec import Json
-from sampleguard.generation.pipeline import Pipeline
-from sampleguard.server.metrics import COUNTERS, Metrics
+from sampleguard.server.metrics import COUNTERS, Metrics, Shown
 
 _COUNTERS = ("requests", "changes", "ignored", "errors", "repeats", "reply_faults")
 
 
-def status(pipeline: Pipeline, metrics: Metrics) -> Json:
-    monitor, backend = pipeline.monitor, pipeline.monitor.last
+def status(shown: Shown, metrics: Metrics) -> Json:
+    monitor, backend = shown.monitor, shown.monitor.backend
     counts = _counts(metrics)
     return {
-        "mode": "observe" if pipeline.settings.observe else "guard",
+        "mode": "observe" if shown.settings.observe else "guard",
         "server": {
-            "url": str(pipeline.client.address),
-            "reachable": monitor.backend is not None,
+            "url": str(shown.address),
+            "reachable": monitor.reachable,
             "backend": backend and backend.name,
             "version": backend and backend.version,
         },
-        "policies": {"error": pipeline.policy_error},
-        "queue": {"running": pipeline.queue.running, "waiting": pipeline.queue.waiting},
+        "policies": {"error": shown.policies.error},
+        "queue": {"running": shown.queue.running, "waiting": shown.queue.waiting},
         "models": [
             {
                 "name": model,
-                "listed": model in monitor.labels,
-                "policy": pipeline.library.policy_for(model).name
-                if model in monitor.labels
+                "listed": model in monitor.states,
+                "state": monitor.states.get(model),
+                "policy": shown.policies.library.policy_for(model).name
+                if model in monitor.states
                 else None,
-                "findings": _findings(pipeline, model),
+                "findings": _findings(shown, model),
                 **{counter: counts[model, counter] for counter in _COUNTERS},
             }
-            for model in dict.fromkeys([*monitor.labels, *(model for model, _ in counts)])
+            for model in dict.fromkeys([*monitor.states, *(model for model, _ in counts)])
         ],
     }
 
 
-def _findings(pipeline: Pipeline, model: str) -> list[Json]:
+def _findings(shown: Shown, model: str) -> list[Json]:
     return [
         {
             "kind": finding.kind,
             "level": finding.level,
             "severity": finding.severity,
             "evidence": finding.evidence,
-            "remedy": pipeline.findings.remedy(finding),
+            "remedy": shown.findings.remedy(finding),
             "since": datetime.fromtimestamp(finding.since, UTC).isoformat(timespec="seconds"),
         }
-        for finding in pipeline.findings.of(model)
+        for finding in shown.findings.of(model)
     ]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
@@ -27,9 +28,14 @@ class Client:
         # Servers close an idle connection after 5 s, and a POST that meets the close is lost.
         self._pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=2))
         self._fresh = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self._avoid_pool_until = 0.0
 
-    def session(self, *, reuse: bool) -> aiohttp.ClientSession:
-        return self._pooled if reuse else self._fresh
+    def session(self, *, reuse: bool = True) -> aiohttp.ClientSession:
+        return self._pooled if reuse and time.monotonic() > self._avoid_pool_until else self._fresh
+
+    def avoid_pool(self) -> None:
+        """Use new connections for a moment, since the server may be about to close a pooled one."""
+        self._avoid_pool_until = time.monotonic() + 1
 
     async def ask(
         self,
@@ -75,7 +81,8 @@ async def read_some(response: aiohttp.ClientResponse) -> bytes:
     try:
         return await response.content.readany()
     except TRANSPORT_ERRORS:
-        # aiohttp raises at once, and has no public way to the bytes that it still holds.
+        # After a break, each public read raises, though bytes may still be buffered. This is our
+        # only use of a private method, and the reason for the upper bound on aiohttp's version.
         if rest := response.content._read_nowait(-1):
             return rest
         raise

@@ -71,7 +71,7 @@ class Credentials:
             except TimeoutError as error:
                 raise self._client.unreachable(error) from error
             except TRANSPORT_ERRORS as error:
-                raise self._monitor.lost(error) from error
+                raise self._monitor.connection_failed(error) from error
             if answer.status >= 300 and answer.status not in harmless:
                 status = answer.status if answer.status >= 400 else 401  # As to a login page.
                 raise server_error(status, encode(answer.body) if answer.body else b"")

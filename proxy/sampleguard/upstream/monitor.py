@@ -1,133 +1,207 @@
-"""Which server is there, and which models it has: found out, and kept true."""
+"""The server monitor: the last snapshot of the server, and a state for each of its models.
+
+A model is in one of five states:
+
+    loading    The server is loading it.
+    loaded     It can be asked.
+    stalled    It is listed, but a generation timed out. An answer or a new load ends this.
+    unloaded   The server no longer lists it.
+    dropped    The server unloaded it because a generation failed.
+
+Only the monitor changes a state, and it announces each change to its listeners. A model that was
+loaded again between two looks is announced too, with `new_load`.
+
+Whether the server is reachable is separate, and erases nothing: when it is back, the new snapshot
+is compared with the last one.
+
+The monitor looks at the server on a timer, and when a request finds that nothing was heard from it
+for a second. Requests that follow one another cause no looks of their own.
+"""
 
 import asyncio
+import contextlib
+import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import structlog
 
-from sampleguard import backends
-from sampleguard.backends import Answer, Backend
-from sampleguard.backends.base import MODELS
+from sampleguard.backends import Backend
 from sampleguard.errors import ApiError
+from sampleguard.tasks import cancel_all
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
+from sampleguard.upstream.identify import Identifier, is_same
 
 log = structlog.get_logger()
 
-UNKNOWN = "unknown"
-MAX_LABELS = 64
+State: TypeAlias = Literal["loading", "loaded", "stalled", "unloaded", "dropped"]
 
-# No server restarts faster than this, so word from it that is this fresh still holds.
-_FRESH = 1.0
+UNKNOWN = "unknown"
+"""Stands for a name that only a caller has used, in metrics, the log and the status."""
+
+_FRESH = 1.0  # No server restarts faster than this.
+_POLL_CLOSELY, _POLL_IDLY = 1, 10
+_MOST_LEARNT_NAMES = 1024
+
+
+@dataclass(frozen=True)
+class ModelChange:
+    backend: Backend
+    model: str
+    state: State
+    new_load: bool = False
 
 
 class Monitor:
-    def __init__(
-        self, client: Client, kind: str, changed: Callable[[Backend | None, Backend], None]
-    ) -> None:
-        """`changed` gets the server as it was, or None if it was unreachable, and as it is."""
+    def __init__(self, client: Client, kind: str) -> None:
         self.backend: Backend | None = None
-        """None until the server is identified, and again from when it is unreachable."""
-        self.last: Backend | None = None
-        self.labels: dict[str, None] = {}
-        """The models whose names may go into metrics and logs."""
-        self.wants_key = False
+        """The server as it was last seen. None until it has been identified."""
+        self.reachable = False
+        self.states: dict[str, State] = {}
+        """By the server's own names for its models, in the order in which they appeared."""
+        self.on_server: list[Callable[[Backend], None]] = []
+        """Called when the server is first found, and when it has another kind or version."""
+        self.on_model: list[Callable[[ModelChange], None]] = []
         self._client = client
-        self._kind = kind
-        self._changed = changed
-        self._answers: dict[str, Answer] = {}
-        self._asked = self._heard = -_FRESH
+        self._identifier = Identifier(client, kind)
         self._looking: asyncio.Task[Backend | ApiError] | None = None
-        self._complained = False
+        self._looked = self._answered = -math.inf
+        self._must_identify = True
+        self._said_unreachable = False
+        self._unlisted = UNKNOWN
+        """The name of the one model of a server that lists none and takes any name."""
 
-    @property
-    def age(self) -> float:
-        return time.monotonic() - self._asked
+    def name_of(self, model: str) -> str:
+        """The name under which a model is watched and shown. It is never a caller's own text."""
+        return model if model in self.states else self._unlisted
 
     async def current(self, model: str = "") -> Backend:
-        """The server, looked at again if it has been quiet, or if `model` is news to us."""
-        backend = self.backend
-        if backend is None or time.monotonic() - self._heard > _FRESH:
+        """The server, looked at again if it has been quiet or did not list `model`."""
+        backend, now = self.backend, time.monotonic()
+        if not backend or self._must_identify or self._identifier.newly_in_doubt:
             return await self.refresh()
+        quiet = now - max(self._looked, self._answered) > _FRESH
         unlisted = backend.models is not None and backend.own_name(model) not in backend.models
-        return await self.refresh() if unlisted and self.age > _FRESH / 4 else backend
+        if quiet or (unlisted and now - self._looked > _FRESH / 4):
+            return await self.refresh()
+        return backend
 
-    async def refresh(self, *, thorough: bool = False) -> Backend:
+    async def refresh(self) -> Backend:
+        """Look now, or share the look that is under way. Raises if the server is unreachable."""
         if self._looking is None or self._looking.done():
-            self._looking = asyncio.create_task(self._look(thorough))
+            self._looking = asyncio.create_task(self._look())
         found = await asyncio.shield(self._looking)
         if isinstance(found, ApiError):
             raise ApiError(found.status, found.message, code=found.code)
         return found
 
-    def answered(self, model: str) -> None:
-        self._heard = time.monotonic()
-        if self.backend and not self.backend.models and not self.backend.unloads:
-            self._admit([model])
+    async def poll(self, busy: Callable[[], bool]) -> None:
+        """Runs for ever. `busy` says whether a generation is under way."""
+        while True:
+            in_use = busy() or self._answered > self._looked
+            may_unload = self.backend is not None and self.backend.unloads and in_use
+            closely = may_unload or not self.reachable or "loading" in self.states.values()
+            if time.monotonic() - self._looked >= (_POLL_CLOSELY if closely else _POLL_IDLY):
+                self._must_identify |= self._identifier.in_doubt
+                with contextlib.suppress(ApiError):
+                    await self.refresh()
+            await asyncio.sleep(0.25)
 
-    def lost(self, error: BaseException) -> ApiError:
-        """Forget the server: whatever answers next may be of another kind."""
-        return self._lose(self._client.unreachable(error))
+    def answered(self, model: str, name_in_reply: str = "") -> None:
+        """A generation came to its end."""
+        self._answered = time.monotonic()
+        backend = self.backend
+        if backend and not backend.models and not backend.unloads and model not in self.states:
+            self._learn_name(backend, model, name_in_reply)
+        if self.states.get(name := self.name_of(model)) == "stalled":
+            self._set(name, "loaded")
 
-    def label(self, model: str) -> str:
-        return model if model in self.labels else UNKNOWN
+    def stalled(self, model: str) -> None:
+        """A generation timed out in silence."""
+        if self.reachable and self.states.get(name := self.name_of(model)) == "loaded":
+            self._set(name, "stalled")
+
+    def connection_failed(self, cause: BaseException) -> ApiError:
+        """Returns the caller's error. Whatever answers next may be another kind of server."""
+        error = self._client.unreachable(cause)
+        self._must_identify = True
+        return self._lose(error) if error.code == "upstream_unreachable" else error
 
     async def close(self) -> None:
-        if self._looking:
-            self._looking.cancel()
-            await asyncio.wait([self._looking])
+        await cancel_all([self._looking])
 
-    async def _look(self, thorough: bool) -> Backend | ApiError:
+    async def _look(self) -> Backend | ApiError:
+        known, identifier = self.backend, self._identifier
         try:
-            if (known := self.backend) and await self._unchanged(known, thorough):
-                return known
-            return await self._identify()
-        except TRANSPORT_ERRORS as error:
-            return self.lost(error)
+            settled = not (self._must_identify or identifier.newly_in_doubt)
+            if known and settled:
+                with contextlib.suppress(*TRANSPORT_ERRORS):
+                    if await identifier.is_unchanged(known):
+                        return known
+            backend = await identifier.identify(known)
+        except TRANSPORT_ERRORS as cause:
+            return self._lose(self._client.unreachable(cause))
+        except ApiError as error:
+            return self._lose(error)
         finally:
-            self._asked = self._heard = time.monotonic()
-
-    async def _unchanged(self, known: Backend, thorough: bool) -> bool:
-        try:
-            for path in known.health_paths if thorough else known.health_paths[:1]:
-                self._answers[path] = await self._client.ask(path, timeout=2)
-        except TimeoutError:
-            return True  # Busy is not gone.
-        now = backends.identify(self._answers, self._kind)
-        return _facts(now) == _facts(known) and self.backend is known
-
-    async def _identify(self) -> Backend | ApiError:
-        paths = backends.probes(self._kind)
-        results = await asyncio.gather(*map(self._client.ask, paths), return_exceptions=True)
-        answers = {p: r for p, r in zip(paths, results, strict=True) if isinstance(r, Answer)}
-        backend = backends.identify(answers, self._kind)
-        if not backend.known or not answers:
-            # With no answer, or only a gateway's, nothing says that it is safe to call it generic.
-            if isinstance(results[0], BaseException):
-                raise results[0]
-            if (status := results[0].status) in (502, 503, 504):
-                message = f"The server at {self._client.address} is not ready: it answers {status}."
-                return self._lose(ApiError(503, message, code="upstream_not_ready"))
-            backend.prefix = self._client.address.prefix or backend.prefix
-
-        before, self.backend, self._answers = self.backend, backend, answers
-        self.last, self._complained = backend, False
-        self.wants_key = answers.get(MODELS, Answer()).status in (401, 403)
-        self._admit([*(backend.models or ()), *backend.dropped])
-        self._changed(before, backend)
+            self._looked = time.monotonic()
+        was_down = self._said_unreachable
+        self.reachable, self._must_identify, self._said_unreachable = True, False, False
+        if known and was_down:
+            log.info("server reachable again")
+        if known and is_same(backend, known):
+            return known
+        self._replace(known, backend)
         return backend
 
     def _lose(self, error: ApiError) -> ApiError:
-        if not self._complained:
+        if not self._said_unreachable:
             log.warning("server unreachable", cause=error.message)
-        self.backend, self._complained = None, True
+        self.reachable, self._must_identify, self._said_unreachable = False, True, True
         return error
 
-    def _admit(self, models: Iterable[str]) -> None:
-        for model in models:
-            if len(self.labels) < MAX_LABELS and 0 < len(model) <= 512:
-                self.labels[model] = None
+    def _replace(self, before: Backend | None, backend: Backend) -> None:
+        self.backend, now = backend, backend.snapshot
+        had = dict(before.models or {}) if before else {}
+        if not before or (before.name, before.version) != (backend.name, backend.version):
+            had = {}
+            for listener in self.on_server:
+                listener(backend)
+        if now.models is None:
+            return
+        if now.models:
+            self._unlisted = UNKNOWN
+            self.states.pop(UNKNOWN, None)
+        for model in dict.fromkeys([*self.states, *now.models, *now.loading, *now.dropped]):
+            if model in now.models:
+                if had.get(model) != now.models[model]:
+                    self._set(model, "loaded", new_load=True)
+            elif model in now.loading:
+                self._set(model, "loading")
+            else:
+                self._set(model, "dropped" if model in now.dropped else "unloaded")
 
+    def _learn_name(self, backend: Backend, asked: str, name_in_reply: str) -> None:
+        """With no list to go by, an answer shows that a name is real only if names are checked."""
+        if backend.checks_names or (backend.snapshot.wants_key and not backend.any_name):
+            name = asked
+        elif self._unlisted in self.states:
+            return
+        else:
+            echoed = asked.lower() in name_in_reply.lower()
+            name = self._unlisted = name_in_reply if name_in_reply and not echoed else UNKNOWN
+        if 0 < len(name) <= 512 and len(self.states) < _MOST_LEARNT_NAMES:
+            self._set(name, "loaded", new_load=True)
 
-def _facts(backend: Backend) -> object:
-    return backend.name, backend.version, backend.models, backend.dropped
+    def _set(self, model: str, state: State, *, new_load: bool = False) -> None:
+        assert self.backend
+        if self.states.get(model) == state and not new_load:
+            return
+        self.states[model] = state
+        for listener in self.on_model:
+            try:
+                listener(ModelChange(self.backend, model, state, new_load))
+            except Exception:
+                log.exception("a listener to the monitor failed")

@@ -1,0 +1,63 @@
+"""What a server says of itself at one moment, and the raw answers that this is read from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from sampleguard.codec import Json, as_objects, as_text
+
+MODELS = "/v1/models"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A server's answer to one of the GET requests by which it is identified."""
+
+    status: int = 404
+    body: Json = field(default_factory=dict)
+    server: str = ""
+
+    @property
+    def failed(self) -> bool:
+        """Whether it says nothing about the server. A readiness report may come with a 503."""
+        if self.status == 200:
+            return not self.body
+        return self.status == 429 or (self.status >= 500 and "ready" not in self.body)
+
+
+Answers: TypeAlias = Mapping[str, Answer]
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a server says of one model. If any of it changes, the model was loaded again."""
+
+    loaded_at: str = ""
+    device: str = ""
+    precision: str = ""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    version: str | None = None
+    prefix: str | None = None
+    """The prefix under which the list of models was found."""
+    models: Mapping[str, Model] | None = None
+    """The models that it serves now. None if the list cannot be read."""
+    loading: frozenset[str] = frozenset()
+    dropped: frozenset[str] = frozenset()
+    """Models that it lost through a failure, and not by an operator's choice."""
+    wants_key: bool = False
+    slots: int = 1
+    health_paths: tuple[str, ...] = (MODELS,)
+    """The paths to poll, to tell whether any of this has changed."""
+
+
+def listed(answer: Answer) -> list[Json] | None:
+    if answer.status != 200 or not isinstance(answer.body.get("data"), list):
+        return None
+    return [model for model in as_objects(answer.body["data"]) if as_text(model.get("id"))]
+
+
+def owned_by(answer: Answer, owner: str) -> bool:
+    return any(as_text(model.get("owned_by")).lower() == owner for model in listed(answer) or ())
