@@ -1,4 +1,4 @@
-"""JSON: fast where it is well formed, and specific about what is wrong where it is not."""
+"""JSON encoding and decoding: msgspec first, then the lenient standard parser if that fails."""
 
 import json
 import math
@@ -24,7 +24,7 @@ def decode(data: bytes | str) -> Any:
         try:
             return _decode(data)
         except ValueError:
-            # Python servers write -Infinity as a logprob, and half a character at a token's edge.
+            # Python servers write -Infinity logprobs and lone surrogates, which msgspec rejects.
             text = data if isinstance(data, str) else data.decode(errors="replace")
             return whole_characters(json.loads(text))
     except RecursionError:
@@ -40,7 +40,7 @@ def is_json(text: str) -> bool:
 
 
 def decode_request(data: bytes) -> tuple[Json, list[str]]:
-    """Decode a caller's body. Also returns the fields in which half a character was replaced."""
+    """Decode a caller's body. Also returns the fields in which a lone surrogate was replaced."""
     strict = True
     try:
         try:
@@ -91,7 +91,7 @@ def _too_deep(field: str | None) -> ApiError:
 
 
 def as_object(value: Any) -> Json:
-    """The value if it is a JSON object, else an empty one: for reading what may be anything."""
+    """The value if it is a JSON object, else an empty one. For JSON of unknown shape."""
     return value if isinstance(value, dict) else {}
 
 

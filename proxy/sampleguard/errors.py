@@ -1,4 +1,4 @@
-"""The two ways in which things go wrong: for an operator, and for a caller."""
+"""SetupError is reported to the operator, and ApiError to the caller."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ class SetupError(Exception):
 
 @dataclass(eq=False)
 class ApiError(Exception):
-    """A request that failed, to be told to its caller in the shape of the caller's API."""
+    """A failed request. It is sent to the caller in the error format of the caller's API."""
 
     status: int
     message: str

@@ -49,7 +49,7 @@ class Event(Struct, frozen=True):
     usage: Usage | None = None
     raw_json: Json = {}
     raw: bytes | None = None
-    """The bytes that came in, for as long as they still say what the event says."""
+    """The bytes received, to be forwarded as they are. None if the event must be encoded again."""
     whole: bool = False
     """Whether this is an entire unstreamed reply."""
 
@@ -97,7 +97,7 @@ def _join_call(pieces: list[Call]) -> Call:
 
 
 def _merge(objects: Iterable[Json], into: Json | None = None) -> Json:
-    """Merge the fields that we only carry. Lists, such as logprobs, grow; the rest is replaced."""
+    """Merge pass-through fields. Lists, such as logprobs, are joined; other values replaced."""
     merged: Json = {} if into is None else into
     for fields in objects:
         for key, value in fields.items():

@@ -1,4 +1,4 @@
-"""The wire shapes of the generation APIs. No other package knows how a reply is spelled."""
+"""The formats of the generation APIs. No other package knows how a reply is encoded."""
 
 import posixpath
 from urllib.parse import unquote
@@ -17,7 +17,7 @@ _ROUTES = {f"{prefix}/{api.path}": api for api in APIS for prefix in ("", "/v1",
 
 
 def plain_path(raw: str) -> str:
-    """A path as the most lenient server would read it, so that no spelling slips past the guard."""
+    """Normalise a path as a lenient server would, so that no variant bypasses the pipeline."""
     return posixpath.normpath("/" + unquote(raw).lstrip("/"))
 
 

@@ -23,7 +23,7 @@ class Api:
     names: ClassVar[Mapping[str, str]] = {}
     """Sampling fields that this API calls by a name of its own."""
     rewritable: ClassVar[bool] = False
-    """Whether the proxy may rewrite replies. If not, it only reads them, for the watch."""
+    """Whether the proxy may rewrite replies. If not, it only reads them, to detect faults."""
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
         raise NotImplementedError

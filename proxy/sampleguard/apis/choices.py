@@ -20,7 +20,7 @@ class ChoicesApi(Api):
         raise NotImplementedError
 
     def opens_well(self, delta: Delta) -> bool:
-        """Whether the delta, as it came, can be the first of its choice in a stream."""
+        """Whether the delta, unchanged, can be the first of its choice in a stream."""
         return True
 
     def write_choice(self, delta: Delta, *, whole: bool, first: bool = False) -> Json:
@@ -69,20 +69,20 @@ class Chat(ChoicesApi):
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
         if not whole and (token := _one_token(document, raw)):
             return token
-        deltas, as_it_came = [], True
+        deltas, keep_raw = [], True
         for choice in as_objects(document.get("choices")):
             message = _message(choice)
             content = as_text(message.get("content"))
             reasoning = as_text(message.get("reasoning_content"))
             if not reasoning and (reasoning := as_text(message.get("reasoning"))):
-                as_it_came = False
+                keep_raw = False
             calls: tuple[Call, ...] = ()
             if "tool_calls" in message and (listed := as_objects(message["tool_calls"])):
                 calls = tuple(map(_read_call, listed, range(len(listed))))
-                as_it_came = as_it_came and (whole or not content)
+                keep_raw = keep_raw and (whole or not content)
             index, finish = as_count(choice.get("index")), as_text(choice.get("finish_reason"))
             deltas.append(Delta(index, content, reasoning, calls, finish or None, choice))
-        return Event(tuple(deltas), _usage(document), document, raw if as_it_came else None, whole)
+        return Event(tuple(deltas), _usage(document), document, raw if keep_raw else None, whole)
 
     def opens_well(self, delta: Delta) -> bool:
         return bool(_message(delta.raw_json).get("role"))
@@ -122,7 +122,7 @@ class Completions(ChoicesApi):
 
 
 def _one_token(document: Json, raw: bytes) -> Event | None:
-    """A short cut for nearly every event of a stream: some text, and nothing else."""
+    """The fast path, for an event that holds only text for choice 0. None for any other event."""
     try:
         (choice,) = document["choices"]
         ((field, text),) = choice["delta"].items()

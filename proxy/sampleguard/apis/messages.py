@@ -1,4 +1,4 @@
-"""Anthropic's Messages API. Its replies are read for the watch, and pass through unchanged."""
+"""Anthropic's Messages API. Its replies are read to detect faults, and pass through unchanged."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar

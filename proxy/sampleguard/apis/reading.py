@@ -1,4 +1,10 @@
-"""A server's reply, from bytes to events or to the error that it stands for."""
+"""Parses a server's reply into events, or raises the ApiError that it amounts to.
+
+An unstreamed body is buffered and parsed on `close`. A stream is parsed frame by frame, and is
+complete once it has sent `[DONE]` or every choice seen has a finish reason. An error event or an
+oversized reply raises at once. A frame that is not a JSON object is skipped, so that the rest still
+reaches the caller; `close` raises for it, and for a stream that is empty or incomplete.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -18,7 +24,7 @@ class Reader:
 
     def __init__(self, api: Api, *, streamed: bool) -> None:
         self.done = False
-        """The stream has said that it is over."""
+        """Whether the stream has sent `[DONE]`."""
         self._api = api
         self._framer = sse.Framer() if streamed else None
         self._body: list[bytes] = []
@@ -100,7 +106,7 @@ class Reader:
 
 
 def is_stream(content_type: str, *, asked: bool) -> bool:
-    """Believe the Content-Type where it says; some servers stream as `text/plain`."""
+    """Some servers stream as text/plain, so `asked` decides unless the type is SSE or JSON."""
     return "event-stream" in content_type or (asked and "/json" not in content_type)
 
 

@@ -1,4 +1,4 @@
-"""OpenAI's Responses API. Its replies are read for the watch, and pass through unchanged."""
+"""OpenAI's Responses API. Its replies are read to detect faults, and pass through unchanged."""
 
 from collections.abc import Mapping
 from typing import ClassVar

@@ -1,4 +1,4 @@
-"""Server-sent events: bytes in, whole frames out, wherever the bytes were cut."""
+"""Splits a stream of server-sent events into frames, wherever its chunks begin and end."""
 
 import re
 
@@ -11,7 +11,7 @@ _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r(?!\n|\Z))")
 
 
 class Framer:
-    """Cuts a stream into frames, each with its closing blank line, so that none loses a byte."""
+    """Buffers an incomplete frame. Each frame keeps its closing blank line, so no byte is lost."""
 
     def __init__(self) -> None:
         self.pending = bytearray()

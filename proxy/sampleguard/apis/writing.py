@@ -1,4 +1,4 @@
-"""Events, back to the bytes of a stream."""
+"""Encodes events as the bytes that the caller gets."""
 
 from msgspec.structs import replace
 
@@ -26,33 +26,35 @@ class ChoiceStream(Verbatim):
         self._api = api
         self._include_usage = include_usage
         self._opened: set[int] = set()
-        self._owed: tuple[Json, Usage] | None = None
+        self._usage: tuple[Json, Usage] | None = None  # Sent by `close`.
 
     def write(self, event: Event) -> bytes:
-        as_it_came = event.raw is not None and not event.whole
+        keep_raw = event.raw is not None and not event.whole
         for delta in event.deltas:
             if delta.index not in self._opened and not self._api.opens_well(delta):
-                as_it_came = False
+                keep_raw = False
         if event.usage:
-            self._owed = None if as_it_came and not event.deltas else (event.raw_json, event.usage)
-        if as_it_came:
+            self._usage = None if keep_raw and not event.deltas else (event.raw_json, event.usage)
+        if keep_raw:
             for delta in event.deltas:
                 self._opened.add(delta.index)
             return event.raw or b""
         return b"".join(
-            self._frame(event.raw_json, part) for delta in event.deltas for part in _apart(delta)
+            self._frame(event.raw_json, part)
+            for delta in event.deltas
+            for part in _split_by_kind(delta)
         )
 
     def close(self) -> bytes:
-        if not (self._include_usage and self._owed):
+        if not (self._include_usage and self._usage):
             return sse.DONE
-        raw_json, usage = self._owed
+        raw_json, usage = self._usage
         return sse.frame(self._api.write(raw_json, [], usage, whole=False)) + sse.DONE
 
     def _frame(self, raw_json: Json, delta: Delta) -> bytes:
         first = delta.index not in self._opened
-        says = delta.content or delta.reasoning or delta.calls or delta.finish
-        if not (first or says or self._api.carries_more(delta)):
+        has_data = delta.content or delta.reasoning or delta.calls or delta.finish
+        if not (first or has_data or self._api.carries_more(delta)):
             return b""
         self._opened.add(delta.index)
         choice = self._api.write_choice(delta, whole=False, first=first)
@@ -69,7 +71,7 @@ def write_whole(api: Api, event: Event) -> bytes:
     return api.write_whole(event) if isinstance(api, ChoicesApi) else event.raw or b""
 
 
-def _apart(delta: Delta) -> list[Delta]:
+def _split_by_kind(delta: Delta) -> list[Delta]:
     """One delta for each kind of text: some clients read only one field of a delta."""
     if bool(delta.reasoning) + bool(delta.content) + bool(delta.calls) < 2:
         return [delta]

@@ -1,4 +1,4 @@
-"""Tool calls that a client can use: each has an id, and the finish reason tells the truth."""
+"""Gives each tool call an id, and sets the finish reason by whether the last call is complete."""
 
 import secrets
 

@@ -15,13 +15,13 @@ _TOOL_OPENERS = ("<tool_call>", "<|tool_calls_section_begin|>", "<minimax:tool_c
 class Format:
     """A table, entered at `start`, or at `prefilled` if the prompt has opened the block.
 
-    `assumed` is thinking that no marker has vouched for. A server that split the reply itself has
-    its reasoning read from `theirs`, and its content from `closed`.
+    `assumed` is text taken as reasoning only because the prompt opened the block. If the server
+    split the reply itself, its reasoning is scanned from `theirs`, and its content from `closed`.
     """
 
     table: Table
     special_tokens: bool = False
-    """The delimiters are special tokens that leave no trace when a server skips those."""
+    """The delimiters are special tokens, so they are missing if the server skips those."""
 
 
 def _blocks(

@@ -1,4 +1,13 @@
-"""Reasoning in one field and the answer in the other, whichever way they arrived."""
+"""Stages that separate a choice's reasoning from its answer.
+
+`Split` scans the content for delimiters, and the server's reasoning field too once that appears.
+Reasoning is unconfirmed if only a prefilled prompt implies it, or if the server reports it for a
+model not expected to think. It is sent, and a copy is kept until content, a tool call or confirmed
+reasoning arrives. If the reply ends with `stop` before that, the copy is sent as the answer.
+
+`Learn` looks for a think tag, and passes everything through once it has seen one. `Fold` tracks
+only whether it has written an opening tag that it has yet to close.
+"""
 
 from collections.abc import Callable
 
@@ -10,48 +19,52 @@ from sampleguard.reply.scanner import Scanner
 
 
 class Split:
-    """Splits raw text. Where the server has split it already, only tidies the edges."""
+    """Splits raw text. Where the server has split it already, only strips tags and spaces."""
 
     def __init__(self, form: Format, *, prefilled: bool, thinks: bool, whole: bool) -> None:
         self._table = form.table
         self._text = Scanner(form.table, "prefilled" if prefilled else "start")
-        self._theirs: Scanner | None = None
+        self._reasoning: Scanner | None = None
         self._thinks = thinks
         self._whole = whole
-        self._over = False
-        """The answer is under way, and nothing is held back."""
-        self._doubted: list[str] | None = []
-        """Text sent as reasoning on someone's word alone; None once that has been borne out."""
+        self._passthrough = False
+        """Whether the answer has begun, so that content needs no more scanning."""
+        self._unconfirmed: list[str] | None = []
+        """The unconfirmed reasoning sent so far. None once no copy is needed."""
 
     def feed(self, delta: Delta, *, last: bool) -> Delta:
-        if self._over and not delta.reasoning:
+        if self._passthrough and not delta.reasoning:
             return delta
         theirs = ""
-        if delta.reasoning and not self._theirs:
-            self._theirs = Scanner(self._table)
-            self._theirs.jump("theirs")
+        if delta.reasoning and not self._reasoning:
+            self._reasoning = Scanner(self._table)
+            self._reasoning.jump("theirs")
             if self._text.state in ("start", "prefilled"):
                 self._text.jump("closed")
-        if self._theirs:
-            theirs, _ = self._theirs.feed(delta.reasoning, last=last or bool(delta.content))
+        if self._reasoning:
+            theirs, _ = self._reasoning.feed(delta.reasoning, last=last or bool(delta.content))
         ours, content = self._text.feed(delta.content, last=last)
         if content != delta.content or theirs + ours != delta.reasoning:
             delta = replace(delta, reasoning=theirs + ours, content=content)
-        self._over = bool(content) and self._text.state == "answer" and self._doubted is None
-        return delta if self._doubted is None else self._settle(delta, self._doubted)
-
-    def _settle(self, delta: Delta, doubted: list[str]) -> Delta:
-        """A reply that ends by itself, with no sign that it ever thought, was an answer."""
-        in_doubt = not self._thinks if self._theirs else self._text.state == "assumed"
-        if delta.content or delta.calls or (delta.reasoning and not in_doubt):
-            self._doubted = None
+        self._passthrough = (
+            bool(content) and self._text.state == "answer" and self._unconfirmed is None
+        )
+        if self._unconfirmed is None:
             return delta
-        doubted.append(delta.reasoning)
+        return self._recover_answer(delta, self._unconfirmed)
+
+    def _recover_answer(self, delta: Delta, kept: list[str]) -> Delta:
+        """If the reply stops with nothing but unconfirmed reasoning, return that as the content."""
+        in_doubt = not self._thinks if self._reasoning else self._text.state == "assumed"
+        if delta.content or delta.calls or (delta.reasoning and not in_doubt):
+            self._unconfirmed = None
+            return delta
+        kept.append(delta.reasoning)
         if delta.finish != "stop" or not in_doubt:
             return delta
         # A stream cannot take back what it sent as reasoning, but it can still give the answer.
         reasoning = "" if self._whole else delta.reasoning
-        return replace(delta, content="".join(doubted), reasoning=reasoning)
+        return replace(delta, content="".join(kept), reasoning=reasoning)
 
 
 class Learn:
@@ -61,6 +74,7 @@ class Learn:
     """
 
     def __init__(self, thinks: bool | None, learn: Callable[[bool | None], None]) -> None:
+        """`thinks` is None if unknown. `learn` gets None if a thinking model shows no tag."""
         self._thinks = thinks
         self._learn = learn
         self._held: list[str] | None = [] if thinks is None else None

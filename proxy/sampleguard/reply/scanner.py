@@ -1,4 +1,11 @@
-"""The one machine that finds markers in streamed text: delimiters, stop strings, code fences."""
+"""A state machine that finds markers in streamed text: delimiters, stop strings, code fences.
+
+A table names the states. Each sends text to one channel, and maps markers to the next state. A
+marker is removed unless it is `kept`. The output must not depend on where the chunks are cut, so
+two things are held back: `_partial`, a suffix that may be the start of a marker, and `_gap`,
+whitespace that is dropped if a marker follows. While `_after_marker` is set, whitespace is skipped.
+With `last`, `_partial` is scanned as final text, and `_gap` is released if it is content.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -30,7 +37,7 @@ class State:
 
     @cached_property
     def may_matter(self) -> Callable[[str], object]:
-        """Whether text might hold or touch a marker. Most tokens cannot, and need no walk."""
+        """Whether text may start a marker, or ends in whitespace. If not, it needs no scan."""
         start = f"{self.initials.pattern}|" if self.markers else ""
         return re.compile(rf"{start}\s\Z").search
 
@@ -39,10 +46,10 @@ Table: TypeAlias = Mapping[str, State]
 
 
 class Scanner:
-    """Walks a table of states. It holds back only what could still be a marker, or touch one."""
+    """Scans one stream of text with a table of states."""
 
     def __init__(self, table: Table, state: str = "start", *, trim: bool = True) -> None:
-        """With `trim`, the whitespace next to a marker goes with the marker."""
+        """With `trim`, the whitespace on both sides of a marker is removed."""
         self.state = state
         self._table = table
         self._trim = trim
@@ -60,7 +67,9 @@ class Scanner:
         state = self._table[self.state]
         settled = not (self._partial or self._gap or self._after_marker or state.otherwise)
         if settled and not state.may_matter(text):
-            return text * (state.channel == "reasoning"), text * (state.channel == "content")
+            if state.channel == "content":
+                return "", text
+            return (text, "") if state.channel == "reasoning" else ("", "")
         text, self._partial = self._partial + text, ""
         out = {"reasoning": "", "content": "", "nowhere": ""}
         at = 0
@@ -110,7 +119,7 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 def _find(state: State, text: str, at: int, *, last: bool) -> tuple[int, str]:
-    """Where the first marker starts, and which it is; no marker if only more text can tell."""
+    """The first marker's position and text. With "" for text, the position to hold back from."""
     markers = state.longest_first
     if not markers:
         return len(text), ""

@@ -16,7 +16,7 @@ _DIVIDER_CELL = re.compile(r"\s*:?-+:?\s*")
 
 
 class Dividers:
-    """Mends such rows. Only a table's second line is held back, and only until it is whole."""
+    """Repairs such rows. Only a table's second line is held back, and only until it is whole."""
 
     def __init__(self, found: Callable[[], None]) -> None:
         self._found = found
