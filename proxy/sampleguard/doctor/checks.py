@@ -1,4 +1,4 @@
-"""The experiments. `broken` needs a value that must change the output, and a control that holds."""
+"""The doctor's checks. `broken` needs a value that must change the output, and a stable control."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,7 +11,7 @@ from sampleguard.watch.probes import HOT, ProbeReply, chat, distinct, each_seed,
 # A positive top_k, since servers disagree on how to say "off".
 _HOT: Json = HOT | {"top_k": 100, "max_tokens": 8}
 _COLD: Json = _HOT | {"temperature": 0.001}
-# As good as greedy wherever either value works, and harmful nowhere.
+# Equivalent to greedy if the server honours either value, and safe on every server.
 _STEADY: Json = {"temperature": 0.001, "top_k": 1, "seed": 1, "max_tokens": 16}
 
 
@@ -45,10 +45,10 @@ async def seed(subject: Subject) -> Result:
         if subject.results["temperature"].verdict != "works":
             return Result("inconclusive", "the engine does not sample")
         return Result("broken", "3 seeds give one text")
-    replies, parted = await seed_pairs(subject.ask, _HOT, *subject.seeds[:2])
-    if parted == 2:
+    replies, differing = await seed_pairs(subject.ask, _HOT, *subject.seeds[:2])
+    if differing == 2:
         return Result("broken", "neither of 2 seeds repeats")
-    if parted or distinct(replies) == 1:
+    if differing or distinct(replies) == 1:
         return Result("inconclusive", "one seed repeats and one does not")
     return Result("works", "each of 2 seeds repeats")
 
@@ -79,7 +79,7 @@ async def top_k(subject: Subject) -> Result:
     result = await narrows("top_k", 1, subject)
     if not subject.guarded or result.verdict != "works" or subject.bare["top_k"].verdict == "works":
         return result
-    # The proxy spells 1 as greedy, which says nothing of any other value.
+    # The proxy rewrites `top_k: 1` as greedy, so that result says nothing of other values.
     firsts = await each_seed(subject.ask, _HOT | {"top_k": 2, "max_tokens": 1}, range(1, 13))
     if distinct(firsts) > 2:
         return Result("broken", f"2 allows {distinct(firsts)} first tokens")
@@ -91,8 +91,8 @@ async def changes(
 ) -> Result:
     """Where a request repeats, an extreme value must change its reply.
 
-    A penalty may not unseat a confident model's first choice, but it moves the odds of a hot
-    draw, so both are tried before the field is called broken.
+    A penalty may not change a confident model's top token, but it does change a sample at high
+    temperature, so both are tried before the field is called broken.
     """
     tried = 0
     for base in bases or [_STEADY, _HOT | {"seed": subject.seeds[0], "max_tokens": 32}]:
@@ -142,7 +142,7 @@ async def finish_reason(subject: Subject) -> Result:
 
 
 async def streaming(subject: Subject) -> Result:
-    # Most callers send no thinking switch, and without one some servers misfile the answer.
+    # Most callers send no thinking switch, and some servers then return the answer as reasoning.
     ask = partial(subject.ask, switch=subject.thinks_unasked)
     whole, streamed = await ask(_STEADY), await ask(_STEADY | {"stream": True})
     if not whole.text:

@@ -1,4 +1,4 @@
-"""Where pinned answers are kept. A store holds bytes, and knows nothing of what they say."""
+"""Where pinned answers are kept. A store holds them as opaque bytes."""
 
 import os
 import re
@@ -10,12 +10,12 @@ from sampleguard.store.sqlite import Sqlite
 
 __all__ = ["Key", "Store", "StoreError", "store_at"]
 
-_FOR_EVER = 36500
+_MAX_DAYS = 36500
 
 
-def store_at(place: str | None, *, days: float = _FOR_EVER, mib: int = 1024) -> Store:
+def store_at(place: str | None, *, days: float = _MAX_DAYS, mib: int = 1024) -> Store:
     """Nothing is opened, or made, until the store is first used."""
-    seconds = min(days, _FOR_EVER) * 86400
+    seconds = min(days, _MAX_DAYS) * 86400
     if not place:
         state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
         place = str(state / "sampleguard" / "answers.sqlite")
@@ -29,6 +29,6 @@ def store_at(place: str | None, *, days: float = _FOR_EVER, mib: int = 1024) -> 
     try:
         from sampleguard.store.valkey import Valkey
     except ImportError:
-        cure = "in the checkout, run: pip install '.[valkey]'"
-        raise SetupError(f"a --store URL needs the valkey package; {cure}") from None
+        hint = "in the checkout, run: pip install '.[valkey]'"
+        raise SetupError(f"a --store URL needs the valkey package; {hint}") from None
     return Valkey(place, seconds)

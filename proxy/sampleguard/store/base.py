@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple, Protocol
 
 FORMAT = 1
-"""Covers the layout of a store, the encoding of an answer and the making of a key."""
+"""The version of the store's layout, the encoding of answers and the derivation of keys."""
 
 
 class StoreError(Exception):
@@ -23,9 +23,9 @@ class Store(Protocol):
         """Without `replace`, an earlier answer stays and is returned."""
 
     async def count(self) -> Counter[str]:
-        """The answers of each model."""
+        """The number of answers for each model."""
 
     async def clear(self, model: str | None = None) -> int:
-        """Returns how many went."""
+        """Returns the number of answers removed."""
 
     async def close(self) -> None: ...

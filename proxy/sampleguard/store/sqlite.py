@@ -1,4 +1,10 @@
-"""Answers in one SQLite file, which a thread of its own reads and writes."""
+"""Pinned answers in one SQLite file, which several proxies may share.
+
+One worker thread owns the connection. It opens on first use and closes on a database or OS error,
+so the next call reconnects. Another program's database, or another format, is refused. Reads ignore
+expired rows. Each write is one transaction, which deletes expired rows and then the oldest until
+the data fits the size limit. Without `replace`, the first answer stored for a key wins.
+"""
 
 import asyncio
 import os
@@ -14,14 +20,14 @@ from sampleguard.store.base import FORMAT, Key, StoreError
 
 T = TypeVar("T")
 
-_OURS = int.from_bytes(b"smgd")
+_APPLICATION_ID = int.from_bytes(b"smgd")
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS answers (
     digest TEXT PRIMARY KEY, model TEXT NOT NULL, stored REAL NOT NULL, answer BLOB NOT NULL
 );
 CREATE INDEX IF NOT EXISTS by_age ON answers (stored);
-PRAGMA application_id = {_OURS};
+PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -110,7 +116,7 @@ class Sqlite:
             os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
         db = self._connection = sqlite3.connect(self._path, isolation_level=None)
         owner, version, tables = db.execute(_IDENTITY).fetchone()
-        if tables and owner != _OURS:
+        if tables and owner != _APPLICATION_ID:
             raise sqlite3.DatabaseError("the file is another program's database")
         if tables and version != FORMAT:
             raise sqlite3.DatabaseError(f"it has format {version}, and this version reads {FORMAT}")

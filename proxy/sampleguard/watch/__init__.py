@@ -1,1 +1,1 @@
-"""Evidence, and what it shows. Only hashes of prompts and replies are kept."""
+"""Detects sampling faults. Only hashes of prompts and replies are kept."""

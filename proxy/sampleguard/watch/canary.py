@@ -32,7 +32,7 @@ async def run_canary(ask: Ask, *, seeded: bool, may_hide_text: bool = False) -> 
     outcome = Outcome()
     hot: Json = chat() | HOT | {"top_k": 0, "max_tokens": TOKENS}
     a, b, c, *spare = seeds(6) if seeded else [None] * 6
-    # Greedy goes first, so that the others all meet a warm prompt cache.
+    # Greedy goes first, so that the others all run with a warm prompt cache.
     greedy = await ask(chat() | {"temperature": 0, "max_tokens": TOKENS})
     replies = await each_seed(ask, hot, (a, a, b, c, a))
     any_text = any(reply.text.strip() for reply in replies)
@@ -54,7 +54,7 @@ async def run_canary(ask: Ask, *, seeded: bool, may_hide_text: bool = False) -> 
             outcome.refuted.append("frozen")
         return outcome
     outcome.refuted.append("frozen")
-    if seeded and distinct(replies[at] for at in (0, 1, 4)) == 1:
+    if seeded and distinct(replies[at] for at in (0, 1, 4)) == 1:  # The three with seed `a`.
         outcome.refuted.append("seed_ignored")
     elif seeded and (await seed_pairs(ask, hot, *seeds(2)))[1] == 2:
         evidence = "Three seeds were each sent more than once, and none gave the same reply again."

@@ -1,4 +1,4 @@
-"""What can be seen to be wrong in a single reply."""
+"""Faults that can be detected from a single reply."""
 
 import re
 
@@ -9,8 +9,8 @@ from sampleguard.reply.tables import has_stray_cell
 FAULTS = ("empty", "loop", "unanswered", "broken_table", "salad", "invalid_json")
 
 _LOOP_SPAN = 240
-_LOOP_TURNS = 4
-_LONGEST_TURN = 2000
+_LOOP_REPEATS = 4
+_LONGEST_PERIOD = 2000
 _STRUCTURE = re.compile(
     r"^\s*(\||[-*+]\s|\d+[.)]\s)|^( {4}|\t)|[{};]\s*$|[\]}],|</\w+>", re.MULTILINE
 )
@@ -21,7 +21,7 @@ def faults_of(reply: Delta, tokens: int, *, wants_json: bool) -> list[str]:
     if reply.calls:
         return []
     if not reply.content.strip() and not reply.reasoning.strip():
-        # One token may be the end of the text, and a few a stop string or an empty block.
+        # No text is normal for one token (EOS), or a few (a stop string, an empty think block).
         return ["empty"] if tokens > 4 or (tokens > 1 and reply.finish == "length") else []
     text = reply.content or reply.reasoning
     seen = {
@@ -38,22 +38,22 @@ def loops(text: str) -> bool:
     """Whether the text ends in one passage of prose, said over and over."""
     if len(text) < _LOOP_SPAN:
         return False
-    tail = text[-_LONGEST_TURN * _LOOP_TURNS :].rstrip()
+    tail = text[-_LONGEST_PERIOD * _LOOP_REPEATS :].rstrip()
     ending, end = tail[-48:], len(tail) - 1
-    for _ in range(4):  # The ending may also recur within a turn.
+    for _ in range(4):  # The ending may also recur within the repeated passage.
         if (before := tail.rfind(ending, 0, end)) < 0:
             return False
         period, end = len(tail) - len(ending) - before, before + len(ending) - 1
-        span = max(period * _LOOP_TURNS, _LOOP_SPAN)
+        span = max(period * _LOOP_REPEATS, _LOOP_SPAN)
         if span <= len(tail) and tail[-span:-period] == tail[period - span :]:
-            turns = tail[-span:].partition("\n")[2].rpartition("\n")[0] or tail[-span:]
+            lines = tail[-span:].partition("\n")[2].rpartition("\n")[0] or tail[-span:]
             in_code = text.count("```") % 2 == 1
-            return not in_code and any(map(str.isalpha, turns)) and not _STRUCTURE.search(turns)
+            return not in_code and any(map(str.isalpha, lines)) and not _STRUCTURE.search(lines)
     return False
 
 
 def is_salad(text: str, tokens: int) -> bool:
-    """With NaN logits, top_k keeps the first tokens of the vocabulary: marks, digits, capitals."""
+    """With NaN logits, top_k keeps the lowest token ids: symbols, digits, capitals."""
     if not _SALAD.fullmatch(text) or tokens < len(text) * 0.9:
         return False
     marks = {character for character in text if not character.isalnum()} - set('+-*/=().,:"[]{}')

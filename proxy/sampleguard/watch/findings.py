@@ -1,4 +1,10 @@
-"""What is wrong with each model, on what evidence, and what to do about it."""
+"""What is wrong with each model, on what evidence, and what to do about it.
+
+A model has at most one finding of each kind, either suspected or confirmed. `report` adds, renews
+or upgrades it, and never downgrades it. It ends by `clear`, or expires when next read if it has not
+been renewed for an hour (suspected) or a day (confirmed). A `standing` finding is neither cleared
+nor expired: only `reopen` removes it.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -39,7 +45,7 @@ _UNSEEDED = (
     "`random_seed: true` in the model's policy. "
 )
 
-_LIFE = {"suspected": 3600, "confirmed": 24 * 3600}
+_TTL_SECONDS = {"suspected": 3600, "confirmed": 24 * 3600}
 
 
 @dataclass
@@ -52,34 +58,34 @@ class Finding:
     ignored_fields: frozenset[str] = frozenset()
     """The request fields that it shows to have no effect."""
     standing: bool = False
-    """It follows from what the server says of itself, and lasts for as long as that does."""
+    """Whether it comes from what the server reports about the model, and not from replies."""
     since: float = field(default_factory=time.time)
     renewed: float = 0
 
     @property
     def severity(self) -> str:
-        grave = self.level == "confirmed" and self.kind != "greedy_drift"
-        return "critical" if grave else "warning"
+        critical = self.level == "confirmed" and self.kind != "greedy_drift"
+        return "critical" if critical else "warning"
 
 
 class Findings:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.remedies: Mapping[str, str] = {}
-        """This kind of server's own."""
+        """The backend's remedies, which override REMEDIES."""
         self._clock = clock
         self._found: dict[str, dict[Kind, Finding]] = {}
 
     def report(self, model: str, finding: Finding) -> bool:
-        """Returns whether this is news. Weaker evidence never replaces stronger."""
+        """Returns whether the finding is new, or was upgraded to confirmed."""
         known = self.get(model, finding.kind)
         if known and LEVELS.index(known.level) > LEVELS.index(finding.level):
             return False
-        news = not known or known.level != finding.level
+        changed = not known or known.level != finding.level
         if known:
             finding.since, finding.standing = known.since, known.standing or finding.standing
         finding.renewed = self._clock()
         self._found.setdefault(model, {})[finding.kind] = finding
-        if news:
+        if changed:
             (log.error if finding.severity == "critical" else log.warning)(
                 "finding",
                 model=model,
@@ -88,16 +94,16 @@ class Findings:
                 evidence=finding.evidence,
                 remedy=self.remedy(finding),
             )
-        return news
+        return changed
 
     def clear(self, model: str, kind: Kind, why: str, *, seeded: bool = True) -> None:
-        known = self._found.get(model) and self.get(model, kind)
+        known = self.get(model, kind) if self._found.get(model) else None
         if known and known.seeded == seeded and not known.standing:
             del self._found[model][kind]
             log.info("finding cleared", model=model, kind=kind, why=why)
 
     def reopen(self, model: str) -> None:
-        """The model was loaded afresh: what the server said of it before no longer binds."""
+        """Drop the standing findings of a model that was reloaded."""
         found = self._found.get(model, {})
         self._found[model] = {kind: f for kind, f in found.items() if not f.standing}
 
@@ -106,7 +112,7 @@ class Findings:
         if (
             finding
             and not finding.standing
-            and self._clock() - finding.renewed > _LIFE[finding.level]
+            and self._clock() - finding.renewed > _TTL_SECONDS[finding.level]
         ):
             del self._found[model][kind]
             log.info("finding cleared", model=model, kind=kind, why="expired")

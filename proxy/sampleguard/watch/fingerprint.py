@@ -1,4 +1,4 @@
-"""One finished reply, reduced to the hashes and counts that the watch may keep."""
+"""One finished reply, reduced to the hashes and counts that passive detection keeps."""
 
 import secrets
 

@@ -1,4 +1,16 @@
-"""Suspicion from callers' traffic. The weights are explained in docs/findings.md."""
+"""Passive detection: findings from callers' own requests. docs/findings.md explains the weights.
+
+Recent fingerprints are kept in one LRU cache. Each model has counters, which `forget` resets.
+
+- `frozen`: a sampled reply that repeats an earlier one, not by sharing its seed, adds to a score.
+  A reply that differs takes the score below zero. The model is suspected at `_FROZEN_AT`.
+- `seed_ignored`: suspected when a rerun with the same seed differs in its first tokens.
+- `greedy_drift`: suspected when a rerun differs otherwise, and confirmed by greedy reruns alone.
+  A run of reruns that agree clears both this and `seed_ignored`.
+- `degenerate`: suspected after consecutive blank replies, and cleared by as many with text.
+
+Only `greedy_drift` is confirmed here. The other suspicions go to `suspect`, for a probe to test.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -12,7 +24,7 @@ MAX_PROMPTS = 8192
 
 _REPLIES_KEPT = 4
 _FROZEN_AT = 3.5
-_MOST_CREDIT = 4
+_MAX_CREDIT = 4
 _TOO_LONG_FOR_CHANCE = 16
 _DRIFTS_TO_CONFIRM = 3
 _STEADY_TO_CLEAR = 50
@@ -20,8 +32,8 @@ _BLANKS_TO_SUSPECT = 2
 
 
 @dataclass
-class _Case:
-    """The case for `frozen`."""
+class _Evidence:
+    """The evidence for `frozen`."""
 
     score: float = 0
     repeats: int = 0
@@ -32,20 +44,24 @@ class _Case:
 class _Record:
     """What is known of one model."""
 
-    cases: dict[bool, _Case] = field(default_factory=lambda: {True: _Case(), False: _Case()})
-    """By whether the server got a seed."""
+    cases: dict[bool, _Evidence] = field(
+        default_factory=lambda: {True: _Evidence(), False: _Evidence()}
+    )
+    """Keyed by whether the server got a seed."""
     excused: set[int] = field(default_factory=set)
+    """Prompts whose repeats are ignored, because a probe showed that the model samples."""
     seed_works: bool = False
     seed_credit: int = 0
-    """Seeded reruns that agreed, less those that parted early."""
+    """Seeded reruns that agreed, minus those that differed in their first tokens."""
     drifts: int = 0
     steady: int = 0
     blanks: int = 0
+    """Consecutive blank replies if positive; consecutive replies with text if negative."""
 
 
 class PassiveDetector:
     def __init__(self, findings: Findings, suspect: Callable[[str, Finding], None]) -> None:
-        """`suspect` hears of each new suspicion that a probe could settle."""
+        """`suspect` is called with each new suspicion that a probe could confirm or refute."""
         self._findings = findings
         self._suspect = suspect
         self._seen: OrderedDict[int, tuple[Fingerprint, ...]] = OrderedDict()
@@ -57,7 +73,7 @@ class PassiveDetector:
     ) -> str | None:
         """Returns `identical` or `different` for a sampled prompt that was seen before.
 
-        A reply from a model with no name of its own is counted, and judged no further.
+        If `model` is None, the reply is compared but gives no finding.
         """
         blank = "empty" in faults or "salad" in faults
         prompt = hash((now.prompt, self._loads.get(model or "", 0)))
@@ -73,23 +89,25 @@ class PassiveDetector:
         earlier = self._remember(prompt, now, keep=_REPLIES_KEPT)
         if not earlier or (now.seed is not None and any(e.seed == now.seed for e in earlier)):
             return None
-        twin = next((e for e in reversed(earlier) if e.reply == now.reply), None)
-        if model and twin and not blank:
-            self._see_identical(model, twin, now, sampling.values.get("temperature", 0.7))
-        elif model and not twin:
+        match = next((e for e in reversed(earlier) if e.reply == now.reply), None)
+        if model and match and not blank:
+            self._see_identical(model, match, now, sampling.values.get("temperature", 0.7))
+        elif model and not match:
             self._see_different(model, earlier[-1], now)
-        return "identical" if twin else "different"
+        return "identical" if match else "different"
 
     def clear(self, model: str, kind: Kind, *, seeded: bool) -> None:
-        """A probe has refuted this kind, so what pointed to it has another cause."""
+        """Discard the evidence for a kind that a probe has refuted."""
         record = self._record(model)
         if kind == "frozen":  # These prompts just have one answer.
             if len(record.excused) < MAX_PROMPTS // 8:
                 record.excused |= record.cases[seeded].prompts
-            record.cases[seeded] = _Case()
-        record.seed_works |= kind == "seed_ignored"
+            record.cases[seeded] = _Evidence()
+        elif kind == "seed_ignored":
+            record.seed_works = True
 
     def end_excuses(self, model: str) -> None:
+        """Undo `clear`'s exemptions, so that the same evidence can raise a suspicion again."""
         record = self._record(model)
         record.excused, record.seed_works = set(), False
 
@@ -109,14 +127,14 @@ class PassiveDetector:
         return earlier
 
     def _see_identical(
-        self, model: str, twin: Fingerprint, now: Fingerprint, temperature: float
+        self, model: str, match: Fingerprint, now: Fingerprint, temperature: float
     ) -> None:
         record, seeded = self._record(model), now.seed is not None
         if now.prompt in record.excused:
             return
         case = record.cases[seeded]
         length, heat = min(now.tokens / 40, 1.5), min((temperature / 0.7) ** 2, 1.5)
-        case.score += length * heat * (1.5 if twin.settings != now.settings else 1)
+        case.score += length * heat * (1.5 if match.settings != now.settings else 1)
         case.repeats += 1
         if len(case.prompts) < 64:
             case.prompts.add(now.prompt)
@@ -126,14 +144,14 @@ class PassiveDetector:
                 f"{'under other seeds' if seeded else 'with no seed'}, and none varied since. "
                 f"The last had {now.tokens} tokens, at temperature {temperature:g}."
             )
-            self._raise(model, Finding("frozen", "suspected", evidence, seeded))
+            self._report_suspicion(model, Finding("frozen", "suspected", evidence, seeded))
 
     def _see_different(self, model: str, before: Fingerprint, now: Fingerprint) -> None:
         same_settings, early = before.settings == now.settings, before.head != now.head
         if not (same_settings or early):
             return  # Another limit or stop string cuts even a frozen reply elsewhere.
         seeded, cases = now.seed is not None, self._record(model).cases
-        cases[seeded] = _Case(max(min(cases[seeded].score, 0) - 1, -_MOST_CREDIT))
+        cases[seeded] = _Evidence(max(min(cases[seeded].score, 0) - 1, -_MAX_CREDIT))
         known = self._findings.get(model, "frozen")
         if known and (known.level == "suspected" or (same_settings and early)):
             self._findings.clear(model, "frozen", "replies vary", seeded=seeded)
@@ -143,7 +161,7 @@ class PassiveDetector:
         if before.reply == now.reply:
             record.steady += 1
             if not greedy and now.tokens >= _TOO_LONG_FOR_CHANCE:
-                record.seed_credit = min(record.seed_credit + 1, _MOST_CREDIT)
+                record.seed_credit = min(record.seed_credit + 1, _MAX_CREDIT)
             if record.steady >= _STEADY_TO_CLEAR:
                 record.drifts = 0
                 self._findings.clear(model, "greedy_drift", "reruns agree")
@@ -151,13 +169,14 @@ class PassiveDetector:
             return
         record.steady = 0
         early = not greedy and before.head != now.head
-        if early and record.seed_credit:  # A prompt cache can part them too, now and then.
+        if early and record.seed_credit:  # A prompt cache occasionally causes this too.
             record.seed_credit, early = record.seed_credit - 1, False
         if early and not record.seed_works:
             evidence = "One request with one seed gave replies that differ from their first tokens."
-            self._raise(model, Finding("seed_ignored", "suspected", evidence))
+            self._report_suspicion(model, Finding("seed_ignored", "suspected", evidence))
         elif greedy or not self._findings.get(model, "seed_ignored"):
-            record.drifts += greedy
+            if greedy:
+                record.drifts += 1
             level = "confirmed" if record.drifts >= _DRIFTS_TO_CONFIRM else "suspected"
             evidence = (
                 f"Reruns of a greedy request that gave another reply: {record.drifts}."
@@ -171,13 +190,13 @@ class PassiveDetector:
         record.blanks = max(record.blanks, 0) + 1 if blank else min(record.blanks, 0) - 1
         if record.blanks >= _BLANKS_TO_SUSPECT:
             evidence = f"{record.blanks} replies in a row spent tokens on no text, or on symbols."
-            self._raise(model, Finding("degenerate", "suspected", evidence))
+            self._report_suspicion(model, Finding("degenerate", "suspected", evidence))
         elif record.blanks <= -_BLANKS_TO_SUSPECT:
             known = self._findings.get(model, "degenerate")
             # Without top_k, NaN gives random words, which only a greedy probe tells from text.
             if known and known.level == "suspected":
                 self._findings.clear(model, "degenerate", "replies have text")
 
-    def _raise(self, model: str, finding: Finding) -> None:
+    def _report_suspicion(self, model: str, finding: Finding) -> None:
         if self._findings.report(model, finding):
             self._suspect(model, finding)

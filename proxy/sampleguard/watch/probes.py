@@ -36,7 +36,7 @@ class ProbeReply:
 
     @property
     def garbage(self) -> str | None:
-        """What is wrong with it, if it bears the mark of NaN logits."""
+        """What is wrong with it, if it looks like the output of NaN logits."""
         faults = faults_of(self.reply, self.tokens, wants_json=False)
         if "empty" in faults:
             return f"{self.tokens} tokens and no text"
