@@ -25,7 +25,7 @@ def demo(
     try:
         from sampleguard.demo import show
     except ImportError as error:
-        cure = "in the checkout, run: pip install '.[demo]'"
-        raise SetupError(f"the demo needs {error.name}; {cure}") from None
+        hint = "in the checkout, run: pip install '.[demo]'"
+        raise SetupError(f"the demo needs {error.name}; {hint}") from None
     listen = listen or ("127.0.0.1:0" if once else Settings.listen)
     process.run(show.demo(model, device, listen, once=once), "error")

@@ -105,7 +105,7 @@ def _as_text(plan: "Plan") -> str:
     about = [
         ("Policy", ", over ".join(reversed(policy.layers)) or "none"),
         ("Source", policy.settings.source or "-"),
-        ("Mode", modes[plan.mode.thinks] + ", greedy" * plan.sampling.greedy),
+        ("Mode", modes[plan.mode.thinks] + (", greedy" if plan.sampling.greedy else "")),
         ("Server", f"{plan.request.backend.name}, by {plan.route.path}"),
     ]
     parts = [columns(about), columns([("Field", "Caller", "Sent", "Rule"), *_rows(plan)])]
@@ -157,6 +157,6 @@ def _flat(body: dict[str, Any]) -> dict[str, str]:
 
 
 def _cell(value: Any, widest: int = 80) -> str:
-    """As JSON, so that a caller's text cannot break a row or steer the terminal."""
+    """As JSON, so that a caller's text cannot break a row or send terminal escape codes."""
     text = dumps(value)
     return text if len(text) <= widest else f"{text[: widest - 3]}..."

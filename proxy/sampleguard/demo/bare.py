@@ -1,4 +1,4 @@
-"""An OpenAI-style server such as people write for a pipeline: it checks nothing."""
+"""A minimal OpenAI-style server around a pipeline. It validates nothing, on purpose."""
 
 import asyncio
 import contextlib

@@ -85,4 +85,4 @@ def _defaults(policy: Policy) -> str:
 
 def _values(rules: Rules) -> str:
     values = ", ".join(f"{field} {value:g}" for field, value in rules.defaults.given.items())
-    return (values or "none") + "; warns on greedy" * rules.warn_on_greedy
+    return (values or "none") + ("; warns on greedy" if rules.warn_on_greedy else "")

@@ -1,4 +1,4 @@
-"""What a chat template shows of its model. It is read as text, and never run."""
+"""Infers policy keys from a chat template. The template is read as text, and never run."""
 
 import re
 
@@ -24,7 +24,7 @@ _ON_UNLESS_TOLD = re.compile(
     re.IGNORECASE,
 )
 _LEFT_OPEN = re.compile(r"""<think>(?!(?:\\n|[-\s'"+~{}])*</think>)""")
-_COMPLAINTS: tuple[tuple[str, Json], ...] = (
+_ERROR_RULES: tuple[tuple[str, Json], ...] = (
     ("roles must alternate", {"system": "first", "alternate": True}),
     ("system role not supported", {"roles": ["user", "assistant"]}),
     ("system message must be at the beginning", {"system": "first"}),
@@ -33,7 +33,7 @@ _COMPLAINTS: tuple[tuple[str, Json], ...] = (
 
 
 def reasoning_of(template: str) -> Json:
-    """The `reasoning` keys that the template settles. Without `when`, it could be either."""
+    """The `reasoning` keys that the template implies. `when` is left out if it is unclear."""
     template = _plain(template)
     form = next((name for marker, name in _FORMATS if marker in template), None)
     if form in ("granite3.3", "hunyuan") and "think>" not in template:
@@ -50,7 +50,10 @@ def reasoning_of(template: str) -> Json:
         return found | {"when": "by_default", "switch": "thinking_budget"}
     if switch or "/no_think" in template:
         default = _DEFAULT.search(code)
-        on = default[1].lower() == "true" if default else not switch or _ON_UNLESS_TOLD.search(code)
+        if default:
+            on = default[1].lower() == "true"
+        else:
+            on = not switch or bool(_ON_UNLESS_TOLD.search(code))
         return found | {"when": "by_default" if on else "on_request", "switch": switch or "slash"}
     if form != "harmony" and _uses(code, "reasoning_effort"):
         return found | {"switch": "reasoning_effort"}
@@ -59,7 +62,7 @@ def reasoning_of(template: str) -> Json:
 
 def rules_of(template: str) -> Json:
     """The `template` keys, from the errors that it raises."""
-    found = (rules for complaint, rules in _COMPLAINTS if complaint in template.lower())
+    found = (rules for message, rules in _ERROR_RULES if message in template.lower())
     return {key: value for rules in found for key, value in rules.items()}
 
 

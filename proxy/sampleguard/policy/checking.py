@@ -43,7 +43,7 @@ def _check_together(files: list[Path], folder: Path, verdict: Verdict) -> None:
     documents = _readable([*files, *siblings.values()])
 
     needed = list(files)
-    for path in needed:  # It grows as it is walked.
+    for path in needed:  # Parents are appended during the loop, so theirs are found too.
         parent = siblings.get(documents[path].parent) if path in documents else None
         if parent and parent not in needed:
             needed.append(parent)

@@ -12,7 +12,7 @@ from sampleguard.policy.library import Library
 from sampleguard.policy.model_files import CONFIG, ModelFiles
 from sampleguard.policy.schema import Values
 
-# A config's token limit is an example's, and as a default would cut replies short.
+# A config's token limit is only an example value. As a default it would cut replies short.
 _FIELDS = [field for field in Values.model_fields if field not in ("max_tokens", "seed")]
 
 
@@ -24,7 +24,9 @@ class Imported:
 
 def write_policy(files: ModelFiles) -> Imported:
     warnings: list[str] = []
-    read = [CONFIG] * (files.config is not None) + ["the chat template"] * bool(files.template)
+    read = [CONFIG] if files.config is not None else []
+    if files.template:
+        read.append("the chat template")
     policy = {
         "match": glob.escape(files.name),
         "source": f"{' and '.join(read)} of {files.name}",

@@ -101,7 +101,8 @@ def _from_hub(model: str, name: str) -> bytes | None:
         error.close()
         if error.code == 404:
             return None
-        hint = "; check the id, and set HF_TOKEN if it is gated" * (error.code in (401, 403))
+        denied = error.code in (401, 403)
+        hint = "; check the id, and set HF_TOKEN if it is gated" if denied else ""
         raise SetupError(f"{model}: {hub} answered {error.code} for {name}{hint}") from None
     except (OSError, ValueError, HTTPException) as error:
         cause = getattr(error, "reason", error)
@@ -109,7 +110,7 @@ def _from_hub(model: str, name: str) -> bytes | None:
 
 
 class _Redirects(HTTPRedirectHandler):
-    """The token is for the hub, and not for wherever the hub keeps its files."""
+    """Drops the Authorization header on a redirect to another origin, such as the hub's CDN."""
 
     def redirect_request(self, request: Request, *arguments: Any) -> Request | None:
         onward = super().redirect_request(request, *arguments)

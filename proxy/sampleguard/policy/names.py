@@ -8,7 +8,7 @@ from typing import TypeAlias
 from sampleguard.policy.schema import PolicyFile
 
 Fit: TypeAlias = tuple[int, int, str]
-"""The greater fits better. It ends in the pattern, so that the order of files breaks no tie."""
+"""A sort key: greater is better. The pattern breaks ties, so that file order does not matter."""
 
 # A size keeps its unit, so that the 8B of Qwen3-8B is never the 8 of Qwen3.8. It keeps its point
 # too, unless points may be what separates the words.
@@ -30,7 +30,7 @@ _THINKS = _DISTILLED | {"think", "thinking", "reasoning", "reasoner"}
 
 
 def glob_fit(file: PolicyFile, name: str) -> Fit | None:
-    """The more of a name that a glob spells out, the better it fits."""
+    """The more literal characters a matching glob has, the better it fits."""
     fits = [
         (len(re.sub(r"[*?]|\[.*?\]", "", glob)), -glob.count("*"), glob)
         for glob in (pattern.lower() for pattern in file.match)

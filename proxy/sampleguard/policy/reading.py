@@ -110,8 +110,10 @@ class _Tree:
         try:
             depth = 0
             for event in yaml.parse(text, _LOADER):  # libyaml overflows its stack on deep input.
-                depth += isinstance(event, yaml.CollectionStartEvent)
-                depth -= isinstance(event, yaml.CollectionEndEvent)
+                if isinstance(event, yaml.CollectionStartEvent):
+                    depth += 1
+                elif isinstance(event, yaml.CollectionEndEvent):
+                    depth -= 1
                 if depth > _MAX_DEPTH:
                     raise self._fault(event.start_mark, "this is nested deeper than any policy")
             root = yaml.compose(text, _LOADER)
@@ -123,7 +125,8 @@ class _Tree:
             raise self._fault(error.problem_mark, cause + next(hints, "")) from None
         except yaml.YAMLError as error:
             raise self._fault(None, f"not valid YAML: {str(error).splitlines()[0]}") from None
-        return (root and self._value(root, ())) or {}
+        value = self._value(root, ()) if root else None
+        return value or {}
 
     def _value(self, node: yaml.Node, location: Location) -> Any:
         self.lines.setdefault(location, node.start_mark.line + 1)
@@ -156,7 +159,7 @@ def _line_of(location: Location, lines: dict[Location, int]) -> int:
 
 
 def _describe(fault: ErrorDetails) -> str:
-    # Positions, and the members of a union, are in a location too.
+    # pydantic's location also holds list indexes and the names of union members. Skip those.
     keys = [p for p in fault["loc"] if isinstance(p, str) and "[" not in p and p != "bool"]
     where, value = ".".join(keys) or "the file", fault["input"]
     if fault["type"] == "extra_forbidden":

@@ -1,4 +1,4 @@
-"""A policy as a request meets it: its files laid over each other."""
+"""The policy that applies to a request: its files merged, later ones overriding earlier ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A caller's values, read in whichever spelling and type they came."""
+"""A caller's values, read under any of their aliases and converted to the right type."""
 
 import math
 import re
@@ -73,7 +73,7 @@ _READERS: Mapping[str, Callable[[str, Any], Any]] = {
     "stream": boolean,
 }
 
-# Where a caller gives several, the first wins.
+# The aliases of each field. If a caller gives several, the first listed here wins.
 SPELLINGS: Mapping[str, tuple[str, ...]] = {field: (field,) for field in _READERS} | {
     "max_tokens": (
         "max_completion_tokens",

@@ -1,4 +1,4 @@
-"""The thinking switch and the effort: read in any spelling, written in the one that works."""
+"""The thinking switch and the effort: read from any field, written to the one that works."""
 
 import re
 from typing import Any
@@ -21,6 +21,8 @@ _KWARGS = "chat_template_kwargs"
 
 
 class Wish(Struct, frozen=True):
+    """What one field of the request asks for."""
+
     field: str
     on: bool
     effort: str | None = None
@@ -31,7 +33,7 @@ class Mode(Struct, frozen=True):
     """None for a model of which nothing is known."""
     prefilled: bool = False
     switch: bool | None = None
-    """What the request asks for, if anything."""
+    """Whether the request turns thinking on or off. None if it does neither."""
 
 
 def settle(draft: Draft, *, off: bool = False) -> Mode:
@@ -57,7 +59,12 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
             on = draft.backend.thinks_unasked(body)
         if in_text is not None and on is not False:
             on = in_text
-        thinks = None if when is None else when == "by_default" if on is None else on
+        if when is None:
+            thinks = None
+        elif on is None:
+            thinks = when == "by_default"
+        else:
+            thinks = on
 
     last = as_object((body.get("messages") or [None])[-1]).get("role")
     prefilled = last == "tool" if reasoning.prefilled == "after_tool" else reasoning.prefilled
@@ -66,9 +73,9 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
 
 
 def _wishes(body: Json) -> list[Wish]:
-    """Each spelling that the caller used, the most direct first."""
+    """One wish for each thinking field that the caller set, in order of precedence."""
     wishes = []
-    for field, outer, key, read in _SPELLINGS:
+    for field, outer, key, read in _SWITCH_FIELDS:
         holder = body.get(outer) if outer else body
         given = holder.get(key) if type(holder) is dict else None
         if given is not None and (wish := read(field, given)):
@@ -94,7 +101,8 @@ def _effort(field: str, value: Any) -> Wish | None:
     return Wish(field, True, level if level in _LEVELS else "medium") if level else None
 
 
-_SPELLINGS = tuple(
+# Each row is (dotted name, enclosing object or "", key, parser).
+_SWITCH_FIELDS = tuple(
     (field, *field.rpartition(".")[::2], read)
     for field, read in (
         (f"{_KWARGS}.enable_thinking", _switch),
@@ -137,9 +145,12 @@ def _write_switch(
     """Returns what the server was told: None if this route has no way to tell it."""
     switch = reasoning.switch
     if switch in ("slash", "system_prompt"):
-        words = ("/no_think", "/think") if switch == "slash" else ("off", "on")
+        if switch == "slash":
+            instruction = "/think" if on else "/no_think"
+        else:
+            instruction = "detailed thinking on" if on else "detailed thinking off"
         if in_text is None and draft.api.name == "chat":
-            instruct(draft, "detailed thinking " * (switch != "slash") + words[on], "thinking")
+            instruct(draft, instruction, "thinking")
         return on if draft.api.name == "chat" else None
     if draft.backend.effort_field == "top":
         _write_top_level(draft, (effort or "medium") if on else "none")
@@ -152,7 +163,7 @@ def _write_switch(
         unthinking = next((word for word in reasoning.efforts if word in _OFF), _OFF[0])
         value = _nearest(effort or "high", reasoning) if on else unthinking
     elif switch == "thinking_budget":
-        value = template_kwargs(draft.body).get(switch) or -1 if on else 0
+        value = (template_kwargs(draft.body).get(switch) or -1) if on else 0  # -1 is no limit.
     elif on and effort:
         _write_effort(draft, reasoning, effort)
     if reasoning.thinks is None and on and all(wish.effort for wish in wishes) and wishes:
@@ -190,7 +201,6 @@ def _write_top_level(draft: Draft, effort: str) -> None:
 
 def _nearest(effort: str, reasoning: Reasoning) -> str:
     """The closest effort that the template takes; of two that are as close, the higher."""
-    taken: list[str] = [level for level in reversed(_LEVELS) if level in reasoning.efforts] or [
-        effort
-    ]
-    return min(taken, key=lambda level: abs(_LEVELS.index(level) - _LEVELS.index(effort)))
+    taken = [level for level in reversed(_LEVELS) if level in reasoning.efforts]
+    wanted = _LEVELS.index(effort)
+    return min(taken, key=lambda level: abs(_LEVELS.index(level) - wanted), default=effort)
