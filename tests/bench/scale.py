@@ -22,8 +22,8 @@ import uvloop
 from sampleguard.apis import CHAT
 from sampleguard.codec import decode
 from sampleguard.events import Delta, Event, Usage
-from sampleguard.generation.middleware import Report
 from sampleguard.generation.core import Core
+from sampleguard.generation.middleware import Report
 from sampleguard.generation.watching import Transcript
 from sampleguard.policy import Library
 from sampleguard.sampling import make_plan

@@ -20,7 +20,7 @@ from sampleguard.errors import ApiError
 from sampleguard.generation.inflight import Activity, InFlight
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.queue import Queue
-from sampleguard.generation.unloads import Unloads, outlived_its_model, unloaded
+from sampleguard.generation.unloads import Unloads, outlived_its_model, reloaded, unloaded
 from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
 from sampleguard.tasks import cancel_all
@@ -44,7 +44,7 @@ class Sender:
     def model_changed(self, change: ModelChange) -> None:
         for request in self._in_flight:
             if outlived_its_model(request.plan.request.model, request.sent_at, change):
-                request.abort(unloaded(change.backend))
+                request.abort(reloaded() if change.new_load else unloaded(change.backend))
 
     async def run(self, request: InFlight) -> None:
         """One generation, from the check before it to the check after it."""

@@ -100,6 +100,11 @@ def unloaded(backend: Backend, cause: ApiError | None = None) -> ApiError:
     return ApiError(503, message, code="model_unloaded", headers=cause.headers if cause else ())
 
 
+def reloaded() -> ApiError:
+    message = "The model was unloaded and loaded again while this request ran. Send it again."
+    return ApiError(503, message, code="model_unloaded")
+
+
 def _fingerprint(plan: Plan) -> int:
     """Leaves out what a retry may change: it has another seed, and may not be streamed."""
     varying = ("seed", "stream", "stream_options")
