@@ -122,9 +122,16 @@ async def test_a_reload_is_probed_at_once_until_the_budget_is_spent(watched, run
     await caller.chat()
     await runs(1)
     upstream.script = models.healthy
-    for load in range(3):
-        upstream.details = {"time_loaded": str(load)}
-        await caller.proxy.pipeline.monitor.refresh(thorough=True)
+
+    async def ready(status):
+        await caller.chat(model="unlisted")  # A name that it does not know makes the proxy look.
+        return (await caller.get("/sampleguard/readyz")).status == status
+
+    for _ in range(3):
+        upstream.openarc.unload("smol")
+        await until(lambda: ready(503))
+        upstream.openarc.load("smol")
+        await until(lambda: ready(200))
         await runs(2)
         await caller.chat()
     assert await caller.findings() == {}

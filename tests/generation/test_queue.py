@@ -7,7 +7,10 @@ from tests.support.servers import CUT, DONE, Reply, chunk, document, gated, says
 
 
 async def waiting(caller, count):
-    await until(lambda: caller.proxy.pipeline.queue.waiting == count)
+    async def reached():
+        return await caller.metric("requests_waiting") == count
+
+    await until(reached)
 
 
 @pytest.mark.parametrize(
@@ -20,7 +23,8 @@ async def test_concurrency_is_limited_and_first_come_is_first_served(pair, kind,
     calls = []
     for seed in range(5):
         calls.append(asyncio.create_task(caller.chat(seed=seed)))
-        await until(lambda: upstream.busy + caller.proxy.pipeline.queue.waiting == len(calls))
+        await until(lambda: upstream.busy == min(len(calls), at_once))
+        await waiting(caller, max(len(calls) - at_once, 0))
     gate.set()
     await asyncio.gather(*calls)
     assert upstream.most_busy == at_once
@@ -102,7 +106,7 @@ async def test_when_the_model_goes_its_caller_and_all_waiters_are_told_how_to_lo
 
     async def fatal(_):
         await gate.wait()
-        upstream.unload("smol")
+        upstream.openarc.fail("smol")
         return document({"detail": "Generation failed: bad template"}, 500)
 
     upstream, caller = await pair("openarc", script=fatal)
@@ -121,12 +125,12 @@ async def test_the_request_that_unloaded_the_model_cannot_do_it_again(pair, stre
     def script(body):
         if "poison" not in body:
             return says("A")(body)
-        upstream.unload("smol")
+        upstream.openarc.fail("smol")
         return stream() if streamed else document({"detail": "Generation failed"}, 500)
 
     upstream, caller = await pair("openarc", script=script)
     assert (await caller.chat(poison=1, stream=streamed)).status == 503
-    upstream.load("smol")
+    upstream.openarc.load("smol")
     retry = await caller.chat(poison=1)
     assert (retry.status, retry.error["code"]) == (400, "request_unloads_model")
     assert (await caller.chat()).status == 200
@@ -136,8 +140,9 @@ async def test_the_request_that_unloaded_the_model_cannot_do_it_again(pair, stre
 async def test_a_request_that_hangs_behind_an_operators_unload_is_ended(pair):
     upstream, caller = await pair("openarc", script=gated(asyncio.Event()))
     calls = asyncio.gather(caller.chat(), caller.chat())
-    await until(lambda: upstream.busy and caller.proxy.pipeline.queue.waiting)
-    upstream.models.clear()
+    await until(lambda: upstream.busy)
+    await waiting(caller, 1)
+    upstream.openarc.unload("smol")
     assert [answer.error["code"] for answer in await calls] == ["model_unloaded"] * 2
     assert await caller.findings() == {}
 
@@ -155,7 +160,7 @@ async def test_an_exclusive_request_runs_alone_and_nobody_passes_it(server, prox
     gates[None].set()
     await before
     await until(lambda: len(upstream.bodies) == 3)
-    assert (upstream.bodies[2]["seed"], caller.proxy.pipeline.queue.waiting) == (1, 1)
+    assert (upstream.bodies[2]["seed"], await caller.metric("requests_waiting")) == (1, 1)
     gates[1].set()
     assert [answer.status for answer in await asyncio.gather(alone, after)] == [200, 200]
 
@@ -164,7 +169,7 @@ async def test_a_request_that_unloads_the_model_after_its_caller_left_is_barred_
     gate = asyncio.Event()
 
     def fatal(_):
-        upstream.unload("smol")
+        upstream.openarc.fail("smol")
         return document({"detail": "It broke"}, 500)
 
     upstream, caller = await pair("openarc", script=gated(gate, fatal))
@@ -176,7 +181,7 @@ async def test_a_request_that_unloads_the_model_after_its_caller_left_is_barred_
     await waiting(caller, 1)
     gate.set()
     assert (await waiter).error["code"] == "model_unloaded"
-    upstream.load("smol")
+    upstream.openarc.load("smol")
     assert (await caller.chat()).error["code"] == "request_unloads_model"
     assert len(upstream.bodies) == 1
 
@@ -185,7 +190,7 @@ async def test_an_unload_that_cuts_one_connection_ends_the_other_requests_too(pa
     def script(body):
         if "user" not in body:
             return asyncio.Event().wait()
-        upstream.unload("smol")
+        upstream.openarc.fail("smol")
         return Reply([b"{", CUT])
 
     upstream, caller = await pair("openarc", script=script, concurrency=2)

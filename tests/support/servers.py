@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from tests.support.data import recordings
+from tests.support.openarc import GenerationFailed, NotLoaded, OpenArc, Refused
 
 SSE = "text/event-stream"
 DONE = b"data: [DONE]\n\n"
+_NEED_NO_KEY = ("/readyz", "/version", "/v2", "/api/version")
 
 
 @dataclass
@@ -77,6 +79,22 @@ def says(*tokens, finish="stop"):
     return script
 
 
+def completes(*tokens):
+    """A server that answers a raw prompt."""
+
+    def part(text, finish=None):
+        head = {"id": "c1", "object": "text_completion", "created": 1, "model": "m"}
+        body = head | {"choices": [{"index": 0, "text": text, "finish_reason": finish}]}
+        return body | ({"usage": usage_of(len(tokens))} if finish else {})
+
+    def script(body):
+        if not body.get("stream"):
+            return document(part("".join(tokens), "stop"))
+        return stream(*(event(part(token)) for token in tokens), event(part("", "stop")), DONE)
+
+    return script
+
+
 def gated(gate, script=None):
     """A server that answers nothing until the gate is set."""
 
@@ -98,6 +116,8 @@ def openarc_says(*tokens):
 
     def script(body):
         written = tokens[: body.get("max_tokens") or None]
+        if "prompt" in body:
+            return completes(*written)(body)
         text = "".join(written)
         if not body.get("stream"):
             before, closer, after = text.partition("</think>")
@@ -126,13 +146,15 @@ class Server:
     def __init__(self, kind="generic", models=("smol",), script=None, version="2026.3.0"):
         self.kind = kind
         self.models = list(models)
-        self.dropped = []
-        self.details = {}
+        self.openarc = OpenArc(models)
+        """If the kind is openarc, this has the models, and checks a request before the script."""
         self.version = version
         self.script = script or (openarc_says if kind == "openarc" else says)("Twelve", ".")
         self.key = None
         self.routes = {}
         """Handlers by path, which come before all else."""
+        self.get_gate = None
+        """An Event. The answer to a GET is made at once, and sent when this is set."""
         self.requests = []
         self.bodies = []
         """Of callers' generation requests."""
@@ -155,19 +177,15 @@ class Server:
     async def stop(self):
         await self._runner.cleanup()
 
-    def unload(self, model):
-        self.models.remove(model)
-        self.dropped.append(model)
-
-    def load(self, model):
-        self.models.append(model)
-        self.dropped.clear()
+    @property
+    def gets(self):
+        """The path of each GET so far."""
+        return [request.path for request in self.requests if request.method == "GET"]
 
     def _gets(self):
         owner = {"openarc": "OpenArc", "ovms": "OVMS", "llama.cpp": "llamacpp"}.get(self.kind)
-        data = [
-            {"id": name, "object": "model", "owned_by": owner or self.kind} for name in self.models
-        ]
+        names = self.openarc.listed if self.kind == "openarc" else self.models
+        data = [{"id": name, "object": "model", "owned_by": owner or self.kind} for name in names]
         listing = document({"object": "list", "data": data})
         if self.kind == "ovms":
             about = document({"name": "OpenVINO Model Server", "version": self.version})
@@ -176,24 +194,24 @@ class Server:
         if self.kind in ("openarc", "llama.cpp", "ollama"):
             gets = _recorded_gets(self.kind)
         if self.kind == "openarc":
-            ready = {"expected_models": self.models + self.dropped, "missing_models": self.dropped}
-            gets["/readyz"] = document(
-                {"ready": not self.dropped, **ready}, 503 if self.dropped else 200
-            )
-            loaded = [{"model_name": name, "device": "CPU", **self.details} for name in self.models]
-            gets["/openarc/status"] = document({"models": loaded})
+            readiness = self.openarc.readiness()
+            gets["/readyz"] = document(readiness, 200 if readiness["ready"] else 503)
+            gets["/openarc/status"] = document(self.openarc.status())
         return gets | {"/v1/models": listing}
 
     async def _handle(self, request):
         self.requests.append(request)
         if handler := self.routes.get(request.path):
             return await handler(request)
-        keyed = self.key and request.path not in ("/readyz", "/version")
+        keyed = self.key and request.path not in _NEED_NO_KEY
         if keyed and request.headers.get("Authorization") != f"Bearer {self.key}":
-            return await _send(request, document({"detail": "Invalid API key"}, 401))
+            return await self._send(request, document({"detail": "Invalid API key"}, 401))
         if request.method != "POST":
             missing = document({"detail": "Not Found"}, 404)
-            return await _send(request, self._gets().get(request.path, missing))
+            reply = self._gets().get(request.path, missing)
+            if self.get_gate:
+                await self.get_gate.wait()
+            return await self._send(request, reply)
         self.raw = await request.content.read()
         body = json.loads(self.raw)
         own = request.headers.get("User-Agent", "").startswith("sampleguard-probe")
@@ -201,23 +219,40 @@ class Server:
         self.busy += 1
         self.most_busy = max(self.most_busy, self.busy)
         try:
-            reply = self.script(body)
-            return await _send(request, await reply if inspect.isawaitable(reply) else reply)
+            if self.kind == "openarc" and request.path.endswith("/completions"):
+                return await self._generate_as_openarc(request, body)
+            return await self._generate(request, body)
         except (asyncio.CancelledError, ConnectionError):
             self.cancelled += 1
             raise
         finally:
             self.busy -= 1
 
+    async def _generate(self, request, body):
+        reply = self.script(body)
+        return await self._send(request, await reply if inspect.isawaitable(reply) else reply)
 
-async def _send(request, reply):
-    response = web.StreamResponse(status=reply.status, headers=reply.headers)
-    await response.prepare(request)
-    for piece in reply.pieces:
-        if piece is CUT:
-            request.transport.close()
-        elif isinstance(piece, asyncio.Event):
-            await piece.wait()
-        elif piece:
-            await response.write(piece)
-    return response
+    async def _generate_as_openarc(self, request, body):
+        try:
+            with self.openarc.generation(body, chat="/chat/" in request.path):
+                return await self._generate(request, body)
+        except Refused as error:
+            reply = document({"detail": error.detail}, error.status)
+        except (NotLoaded, GenerationFailed) as error:
+            status = 400 if isinstance(error, NotLoaded) else 500
+            reply = stream() if body.get("stream") else document({"detail": str(error)}, status)
+        return await self._send(request, reply)
+
+    async def _send(self, request, reply):
+        await self.openarc.hang_if_unloaded()
+        response = web.StreamResponse(status=reply.status, headers=reply.headers)
+        await response.prepare(request)
+        for piece in reply.pieces:
+            if piece is CUT:
+                request.transport.close()
+            elif isinstance(piece, asyncio.Event):
+                await piece.wait()
+                await self.openarc.hang_if_unloaded()
+            elif piece:
+                await response.write(piece)
+        return response

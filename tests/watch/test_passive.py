@@ -159,7 +159,7 @@ async def test_a_fault_in_the_watch_fails_no_request(pair, monkeypatch, log):
 )
 async def test_gemma_3_on_a_gpu_is_named_before_any_request(server, proxy, details, expected):
     upstream = await server("openarc", ["gemma-3-12b-it-int4-ov"])
-    upstream.details = details
+    upstream.openarc.details = details
     caller = await proxy(upstream)
     await caller.get("/sampleguard/readyz")
     assert await caller.findings() == expected
