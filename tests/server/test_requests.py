@@ -6,7 +6,8 @@ from yarl import URL
 
 from tests.support.callers import HI
 from tests.support.data import recordings
-from tests.support.servers import Reply, document, recorded
+from tests.support.openarc import qwen3_5_template
+from tests.support.servers import Reply, document, openarc_says, recorded
 
 CHAT = "/v1/chat/completions"
 GREEDY = json.dumps({"model": "smol", "messages": HI, "temperature": 0})
@@ -84,29 +85,42 @@ async def test_a_request_and_a_reply_that_need_no_change_keep_their_bytes(pair):
     assert (upstream.raw, answer.body) == (body, reply)
 
 
-FATAL = [
-    each
-    for each in recordings("openarc")
-    if each.get("model_loaded_afterwards") is False and each["request"]["json"]["model"] == "smol"
-]
+FATAL = [each for each in recordings("openarc") if each.get("model_loaded_afterwards") is False]
+CLIENT_REQUESTS = recordings("client-requests")
 
 
 @pytest.mark.parametrize("fatal", FATAL, ids=lambda each: each["about"])
 async def test_nothing_that_unloaded_openarc_reaches_it(pair, fatal):
-    upstream, caller = await pair("openarc")
     asked = fatal["request"]["json"]
+    upstream, caller = await pair("openarc", asked["model"])
+    upstream.openarc.templates["qwen3.5-template"] = qwen3_5_template
     answer = await caller.post(fatal["request"]["path"], asked)
-    if answer.status == 400:
+    assert upstream.openarc.loaded == [asked["model"]]
+    if answer.status != 200:
+        assert (answer.status, upstream.bodies) == (400, [])
         assert answer.error["param"] in asked
-        assert not upstream.bodies
-        return
-    (sent,) = upstream.bodies
-    assert sent.get("temperature", 1) >= 1e-5
-    assert 1e-5 <= sent.get("top_p", 1) <= 1
-    assert sent.get("top_k", 0) >= 0
-    assert sent.get("max_tokens", 1) > 0
-    assert 0 <= sent.get("seed", 0) < 2**32
-    assert "\ud83d" not in json.dumps(sent, ensure_ascii=False)
+
+
+@pytest.mark.parametrize(("model", "template"), [("smol", None), ("qwen3.5-4b", qwen3_5_template)])
+@pytest.mark.parametrize(
+    "sent", CLIENT_REQUESTS, ids=lambda each: f"{each['client']}: {each['about']}"
+)
+async def test_what_client_libraries_send_is_answered_and_unloads_nothing(
+    pair, sent, model, template
+):
+    upstream, caller = await pair("openarc", model, openarc_says("Six.", "</think>", "Twelve."))
+    upstream.openarc.templates[model] = template
+    headers = {"User-Agent": sent["user_agent"]}
+    if sent["json"] is None:
+        answer = await caller.get(sent["path"].replace("smol", model), headers=headers)
+    else:
+        answer = await caller.post(sent["path"], sent["json"] | {"model": model}, headers=headers)
+    assert upstream.openarc.loaded == [model]
+    if sent["path"].endswith("/completions"):
+        assert answer.status == 200, answer.error
+        assert answer.content.endswith("Twelve.")
+    else:
+        assert answer.status == 404  # OpenArc has no Responses route, and none for one model.
 
 
 @pytest.mark.parametrize("name", ["return_tensors", "continue_final_message", "truncation", "self"])
