@@ -12,6 +12,7 @@ import pytest
 from tests.support.callers import Caller, until
 from tests.support.programs import serving
 from tests.support.servers import CUT, DONE, Reply, chunk, gated, says, stream, whole
+from tests.support.tasks import no_new_tasks
 
 HALF = whole(content="Twelve socks").pieces[0][:60]
 LONG = "sock " * 4_000_000
@@ -40,6 +41,20 @@ async def running(upstream, stack):
         assert (await caller.chat()).content == "Well"
         assert await caller.metric("requests_running") == 0
         assert not [line for line in proxy.log if "exception" in line]
+
+
+@pytest.fixture
+def closing_pair(pair, stack):
+    """As `pair`, but the proxy has found its server, and the caller keeps no connection open."""
+
+    async def start(*arguments, **options):
+        upstream, caller = await pair(*arguments, **options)
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True))
+        caller.session = await stack.enter_async_context(session)
+        await caller.get("/sampleguard/readyz")
+        return upstream, caller
+
+    return start
 
 
 @contextlib.asynccontextmanager
@@ -209,21 +224,30 @@ async def test_sigterm_lets_open_streams_finish_until_the_deadline(upstream, ses
 
 
 @pytest.mark.parametrize("kind", ["openarc", "llama.cpp"])
-async def test_no_task_outlives_its_request(pair, kind):
+async def test_no_task_outlives_its_request(closing_pair, kind):
     gate = asyncio.Event()
-    upstream, caller = await pair(kind, policy='match: "*"\nreproducible: pinned')
-
-    def ours():
-        codes = filter(None, (getattr(t.get_coro(), "cr_code", 0) for t in asyncio.all_tasks()))
-        names = (code.co_qualname for code in codes if "proxy/sampleguard/" in code.co_filename)
-        busy = [name for name in names if name not in ("Pipeline._keep_up", "follow")]
-        return busy or len(caller.proxy.pipeline.inflight) or caller.proxy.pipeline.queue.running
-
-    for script in (says("A", "B"), lambda _: Reply([HALF, CUT]), gated(gate)):
-        upstream.script = script
-        for fields in ({"stream": True}, {"seed": 1, "n": 2}, {"stop": "A"}):
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(caller.chat(**fields), 0.4)
-    gate.set()
-    await until(lambda: not ours())
+    upstream, caller = await closing_pair(kind, policy='match: "*"\nreproducible: pinned')
+    async with no_new_tasks():
+        for script in (says("A", "B"), lambda _: Reply([HALF, CUT]), gated(gate)):
+            upstream.script = script
+            for fields in ({"stream": True}, {"seed": 1, "n": 2}, {"stop": "A"}):
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(caller.chat(**fields), 0.4)
+        gate.set()
+    assert await caller.metric("requests_running") == 0
+    assert await caller.metric("requests_waiting") == 0
     assert len(upstream.bodies) >= 7
+
+
+async def test_a_task_that_outlives_its_request_is_noticed(closing_pair):
+    leaked = []
+
+    def leaking(body):
+        leaked.append(asyncio.create_task(asyncio.Event().wait(), name="the leak"))
+        return says("A")(body)
+
+    _, caller = await closing_pair("openarc", script=leaking)
+    with pytest.raises(AssertionError, match="the leak"):
+        async with no_new_tasks(timeout=0.1):
+            await caller.chat()
+    leaked[0].cancel()
