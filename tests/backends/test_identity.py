@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from aiohttp import web
 
@@ -84,7 +86,7 @@ async def test_a_server_that_restarts_as_another_kind_is_identified_again(pair, 
     second.port = first.port
     stack.push_async_callback((await second.start()).stop)
     if not noticed:
-        await until(lambda: caller.proxy.pipeline.monitor.age > 1.1)
+        await asyncio.sleep(1.1)  # No real server restarts within a second.
     await caller.chat(temperature=0)
     assert second.bodies[0]["temperature"] == 1
 

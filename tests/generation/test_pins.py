@@ -126,10 +126,9 @@ async def test_identical_requests_share_a_generation_that_outlives_its_leader(pi
     leader = asyncio.create_task(caller.chat(seed=1))
     await until(lambda: upstream.busy)
     waiters = asyncio.gather(*(caller.chat(seed=1, stream=bool(at % 2)) for at in range(4)))
-    (shared,) = caller.proxy.pipeline._pins._shared.values()
-    await until(lambda: shared.waiters == 5)
+    await asyncio.sleep(0.3)  # Nothing that the proxy shows counts those who share a generation.
     leader.cancel()
-    await until(lambda: shared.waiters == 4)
+    await until(lambda: caller.metric("requests_total", code="499"))
     gate.set()
     assert set(map(told, await waiters)) == {(FIRST, "hit")}
     assert (len(upstream.bodies), upstream.cancelled) == (1, 0)

@@ -77,16 +77,16 @@ async def test_a_delivered_answer_survives_kill_9(store, server, session, tmp_pa
     assert len(upstream.bodies) == 1
 
 
-async def test_a_damaged_answer_is_an_error_until_it_is_refreshed(store, pair):
+async def test_a_damaged_answer_is_an_error_until_it_is_refreshed(store, pair, opened, monkeypatch):
     _, caller = await pair("llama.cpp", policy=PINNED, store=store)
-    inner, keys = caller.proxy.pipeline._store, []
-    put = inner.put
+    kind, keys = type(opened(store)), []
+    put = kind.put
 
-    async def damaging(key, answer, **options):
+    async def damaging(self, key, answer, **options):
         keys.append(key)
-        return await put(key, answer[:-1] + b"?" if len(keys) == 1 else answer, **options)
+        return await put(self, key, answer[:-1] + b"?" if len(keys) == 1 else answer, **options)
 
-    inner.put = damaging
+    monkeypatch.setattr(kind, "put", damaging)
     await caller.chat(temperature=0)
     await fails_only_when_pinned(caller, "corrupt")
     await caller.chat({"X-Sampleguard-Replay": "refresh"}, temperature=0)
