@@ -1,0 +1,2 @@
+match: "*"
+reproducible: pinned

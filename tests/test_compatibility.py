@@ -1,0 +1,69 @@
+"""What users of the first release have on disk, or import, still works."""
+
+import contextlib
+import importlib
+import sqlite3
+
+import pytest
+
+from sampleguard.apis import CHAT
+from sampleguard.backends import KINDS, identify
+from sampleguard.backends import Answer as ServerAnswer
+from sampleguard.policy import Library
+from sampleguard.sampling import Request, make_plan
+from tests.support.callers import HI, Answer
+from tests.support.data import DATA, recordings
+
+FOLDER = DATA / "format-1"
+EXPORTS = {
+    "apis": "APIS CHAT COMPLETIONS MESSAGES RESPONSES Api api_at plain_path",
+    "backends": "KINDS Answer Answers Backend identify probes",
+    "cli": "app main",
+    "policy": "NO_POLICY Library Policy PolicyError",
+    "reply": "Stage",
+    "sampling": "Plan Request as_asked make_plan",
+    "store": "Key Store StoreError store_at",
+    **dict.fromkeys(["demo", "doctor", "generation", "server", "upstream", "watch"], ""),
+}
+
+
+@pytest.mark.parametrize(
+    "pinned", recordings("format-1/requests"), ids=lambda each: f"{each['kind']}: {each['about']}"
+)
+async def test_an_answer_that_the_first_release_pinned_is_replayed(pair, tmp_path, pinned):
+    store, request = tmp_path / "answers.sqlite", pinned["request"]
+    with contextlib.closing(sqlite3.connect(store)) as db:
+        db.executescript((FOLDER / "answers.sql").read_text())
+    upstream, caller = await pair(
+        pinned["kind"],
+        request["json"]["model"],
+        policies=FOLDER / "policies",
+        store=str(store),
+        store_max_days=1_000_000,  # The answers keep the date on which they were stored.
+    )
+    answer = await caller.post(request["path"], request["json"], headers=request["headers"])
+    assert (answer.headers.get("X-Sampleguard-Replay"), upstream.bodies) == ("hit", [])
+    before = Answer(200, {}, pinned["answer"].encode())
+    assert (answer.events or answer.json) == (before.events or before.json)
+
+
+@pytest.mark.parametrize(("package", "names"), EXPORTS.items(), ids=list(EXPORTS))
+def test_each_exported_name_still_imports(package, names):
+    module = importlib.import_module(f"sampleguard.{package}")
+    assert [name for name in names.split() if not hasattr(module, name)] == []
+
+
+def test_a_request_can_be_planned_with_no_server():
+    model = "qwen3.5-4b"
+    body = {"model": model, "messages": HI, "temperature": 0}
+    plan = make_plan(Request(CHAT, body, KINDS["openarc"](), Library().policy_for(model), model))
+    assert (plan.body["temperature"], plan.body["top_k"]) == (1, 1)
+
+
+def test_a_server_can_be_identified_from_its_answers():
+    answers = {
+        "/v1/models": ServerAnswer(200, {"data": [{"id": "smol", "owned_by": "vllm"}]}),
+        "/version": ServerAnswer(200, {"version": "0.18.0"}),
+    }
+    found = identify(answers)
+    assert (found.name, found.version, list(found.models)) == ("vllm", "0.18.0", ["smol"])
