@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.callers import until
-from tests.support.servers import Server, document
+from tests.support.servers import CUT, Reply, Server, document, gated, says
 
 
 async def found(caller):
@@ -135,3 +135,94 @@ async def test_ollamas_implied_tag_names_the_same_model(pair):
     _, caller = await pair("ollama", "smol:latest")
     await caller.chat(model="smol")
     assert await caller.metric("requests_total", model="smol:latest") == 1
+
+
+KEY = {"Authorization": "Bearer secret"}
+
+
+def break_route(upstream, path, how):
+    """Until the route is taken out of `upstream.routes`."""
+
+    async def broken(request):
+        if how == "cut":
+            request.transport.close()
+        return web.Response(status=500)
+
+    upstream.routes[path] = broken
+
+
+@pytest.mark.parametrize("how", ["500", "cut"])
+@pytest.mark.parametrize("known_before", [False, True], ids=["at start-up", "later"])
+async def test_a_keyed_openarc_whose_readyz_failed_gets_no_temperature_0(
+    server, proxy, how, known_before
+):
+    upstream = await server("openarc")
+    upstream.key = "secret"
+    if not known_before:
+        break_route(upstream, "/readyz", how)
+    caller = await proxy(upstream)
+    await found(caller)
+    if known_before:
+        break_route(upstream, "/readyz", how)
+        upstream.requests.clear()
+
+        async def has_looked():
+            await caller.chat(KEY, model="unlisted")
+            return "/readyz" in upstream.gets
+
+        await until(has_looked)
+    upstream.routes.clear()
+
+    async def answered():
+        answer = await caller.chat(KEY, temperature=0)
+        assert upstream.openarc.loaded == ["smol"]
+        return answer.status == 200
+
+    await until(answered)
+    assert await found(caller) == ("openarc", None)
+
+
+@pytest.mark.parametrize("how", ["500", "cut"])
+async def test_an_ollama_whose_version_route_failed_is_not_generic_for_good(server, proxy, how):
+    upstream = await server("ollama")
+    break_route(upstream, "/api/version", how)
+    caller = await proxy(upstream)
+    await found(caller)
+    upstream.routes.clear()
+
+    async def known():
+        await caller.chat()
+        return await found(caller) == ("ollama", "0.24.0")
+
+    await until(known)
+
+
+async def test_a_known_ollama_stays_ollama_while_its_version_route_fails(pair):
+    upstream, caller = await pair("ollama", script=lambda _: Reply([b"{", CUT]))
+    await found(caller)
+    break_route(upstream, "/api/version", "500")
+    await caller.chat()  # After a cut connection, the proxy looks at the server again.
+    assert (await found(caller))[0] == "ollama"
+    upstream.script = says("A")
+    upstream.routes.clear()
+    assert (await caller.chat(top_k=5)).headers["X-Sampleguard-Ignored"] == "top_k"
+
+
+async def test_time_outs_still_work_after_a_malformed_readyz(server, proxy, log):
+    upstream = await server("openarc", script=gated(asyncio.Event()))
+
+    async def malformed(_):
+        upstream.routes.clear()
+        return web.json_response({"expected_models": ["smol"], "missing_models": 5})
+
+    upstream.routes["/readyz"] = malformed
+    caller = await proxy(upstream, max_timeout=0.1)
+    await until(lambda: not upstream.routes)
+
+    async def ready():
+        return (await caller.get("/sampleguard/readyz")).status == 200
+
+    await until(ready)
+    answer = await asyncio.wait_for(caller.chat(), 20)
+    assert (answer.status, answer.error["code"]) == (504, "stalled")
+    log.clear()  # The proxy may log the malformed reply with a traceback.

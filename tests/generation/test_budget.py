@@ -73,6 +73,15 @@ async def test_a_server_that_can_cancel_is_cancelled_at_the_budget(pair, how):
     await until(lambda: upstream.cancelled)
 
 
+@BOTH_WAYS
+async def test_where_generations_are_drained_the_budget_is_the_first_requests_limit(pair, how):
+    script = model(says, *"abcdefgh")
+    upstream, caller = await pair("ovms", QWEN, script, policy=BUDGET, on_disconnect="drain")
+    answer = await caller.chat(max_tokens=100, **how)
+    assert [body["max_tokens"] for body in upstream.bodies] == [4, 96]
+    assert answer.parts() == ("abcd", "Twelve.", "stop")
+
+
 async def test_a_small_limit_still_leaves_room_for_the_answer(pair):
     upstream, caller = await pair("openarc", QWEN, model(openarc_says, *"abcdefgh"), policy=BUDGET)
     await caller.chat(max_tokens=6)

@@ -5,7 +5,17 @@ import asyncio
 import pytest
 
 from tests.support.callers import HI, until
-from tests.support.servers import DONE, chunk, event, openarc_says, says, stream, usage_of
+from tests.support.openarc import gemma2_template
+from tests.support.servers import (
+    DONE,
+    chunk,
+    completes,
+    event,
+    openarc_says,
+    says,
+    stream,
+    usage_of,
+)
 
 SMOL, QWEN = "SmolLM2-135M-Instruct", "qwen3.8-27b-int4"
 USAGE = {"stream_options": {"include_usage": True}}
@@ -126,3 +136,33 @@ async def test_logprobs_and_unknown_fields_survive_being_gathered(pair):
     reply = (await caller.chat(stop="END", logprobs=True)).json
     assert reply["choices"][0]["logprobs"] == {"content": ["a", "b"]}
     assert (reply["object"], reply["timings"]) == ("chat.completion", {"last": "b"})
+
+
+@pytest.mark.parametrize("more", [{}, {"n": 2}], ids=["one choice", "two choices"])
+@pytest.mark.parametrize("system", [[], [{"role": "system", "content": "Be brief."}]])
+async def test_the_json_instruction_fits_a_template_that_takes_no_system_message(
+    pair, system, more
+):
+    upstream, caller = await pair("openarc", "gemma-2-9b-it", openarc_says("{}"))
+    upstream.openarc.templates["gemma-2-9b-it"] = gemma2_template
+    wanted = {"type": "json_object"}
+    answer = await caller.chat(messages=system + HI, response_format=wanted, **more)
+    assert upstream.openarc.loaded == ["gemma-2-9b-it"]
+    assert (answer.status, answer.content) == (200, "{}")
+    assert all("JSON" in body["messages"][0]["content"] for body in upstream.bodies)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(("kind", "ending"), [("generic", ""), ("ovms", "\n")])
+async def test_a_stop_string_in_an_echoed_prompt_does_not_end_the_reply(
+    pair, kind, ending, streamed
+):
+    _, caller = await pair(kind, script=completes("Q: Socks?\n", "A:", " Twelve", ending))
+    answer = await caller.complete(prompt="Q: Socks?\nA:", echo=True, stop="\n", stream=streamed)
+    assert answer.parts() == ("", "Q: Socks?\nA: Twelve", "stop")
+
+
+async def test_where_echo_is_ignored_a_stop_string_counts_from_the_first_token(pair):
+    _, caller = await pair("openarc", script=completes("12", "\n", "Q: And how many shoes?"))
+    answer = await caller.complete(prompt="Q: Socks?\nA:", echo=True, stop="\n")
+    assert answer.content == "12"

@@ -3,7 +3,7 @@ import asyncio
 import openai
 import pytest
 
-from tests.support.callers import HI
+from tests.support.callers import HI, Answer, until
 from tests.support.servers import CUT, DONE, Reply, chunk, event, stream
 
 QWEN = "qwen3.8-27b-int4"
@@ -77,3 +77,18 @@ async def test_done_ends_the_reply_even_if_the_server_leaves_the_connection_open
         script=lambda _: stream(chunk("stop", content="A"), DONE, asyncio.Event())
     )
     assert (await caller.chat(stream=True)).body.endswith(DONE)
+
+
+async def test_text_that_arrived_before_the_connection_broke_reaches_a_slow_caller(pair):
+    """Once a connection has broken, aiohttp's reads raise, though it still holds some bytes."""
+    more_than_sockets_hold, blocked = "sock " * 2_400_000, asyncio.Event()
+    reply = stream(chunk(content=more_than_sockets_hold), blocked, chunk(content="Twelve."), CUT)
+    upstream, caller = await pair("llama.cpp", script=lambda _: reply)
+    async with caller.open() as response:
+        first = await response.content.readany()
+        blocked.set()
+        await until(lambda: not upstream.busy)
+        await asyncio.sleep(0.1)  # The proxy meets the break while it waits for the caller.
+        answer = Answer(response.status, response.headers, first + await response.read())
+    assert answer.content.removeprefix(more_than_sockets_hold)[:100] == "Twelve."
+    assert answer.error["code"] == "upstream_disconnected"

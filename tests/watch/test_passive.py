@@ -8,7 +8,7 @@ from sampleguard.watch import passive
 from sampleguard.watch.findings import Finding, Findings
 from tests.support import models
 from tests.support.data import recordings
-from tests.support.servers import CUT, chunk, counting, says, stream, whole
+from tests.support.servers import CUT, Reply, chunk, counting, says, stream, whole
 
 
 def asks(text):
@@ -34,6 +34,20 @@ async def test_repeats_that_are_cold_short_or_seeded_are_no_cause_for_suspicion(
     for _ in range(30):
         await caller.chat(**{"temperature": 0.7} | fields)
     assert await caller.findings() == {}
+
+
+@pytest.mark.parametrize("kind", ["generic", "openarc"])
+@pytest.mark.parametrize("cut", ["smol", "other"])
+async def test_a_cut_connection_wipes_no_models_evidence(server, proxy, kind, cut):
+    def script(body):
+        return Reply([b"{", CUT]) if "user" in body else models.always_greedy(body)
+
+    caller = await proxy(await server(kind, ["smol", "other"], script))
+    for _ in range(4):
+        await caller.chat(temperature=0.7, max_tokens=40)
+    assert (await caller.chat(model=cut, user="cut")).status == 502
+    await caller.chat(temperature=0.7, max_tokens=40)
+    assert await caller.findings() == {"frozen": "suspected"}
 
 
 async def test_varied_settings_count_for_more(pair):
