@@ -181,6 +181,7 @@ async def test_admin_listen_takes_our_routes_off_the_public_port(pair, session):
 async def test_observe_changes_nothing_and_says_what_it_would(pair, streamed):
     reply = stream(b"data: not json\r\n\r\n") if streamed else document({"detail": "no"}, 500)
     upstream, caller = await pair("openarc", script=lambda _: reply, observe=True)
+    upstream.openarc.validates = False  # Under --observe, fatal values reach the server.
     body = b'{ "model":"smol", "temperature": 0.0, "messages": [{"role": "user"}] }'
     answer = await caller.send("POST", "/v1/chat/completions", data=body)
     assert (upstream.raw, answer.status, answer.body) == (body, reply.status, reply.pieces[0])
@@ -190,6 +191,7 @@ async def test_observe_changes_nothing_and_says_what_it_would(pair, streamed):
 
 async def test_observe_refuses_nothing_and_claims_no_seed(pair):
     upstream, caller = await pair("openarc", observe=True, strict=True)
+    upstream.openarc.validates = False  # Under --observe, fatal values reach the server.
     refused, seedless = await caller.chat(top_p=7), await caller.chat(min_p=0.1)
     assert [body.get("seed") for body in upstream.bodies] == [None, None]
     assert refused.headers["X-Sampleguard-Changes"] == "top_p=refused (invalid_value)"

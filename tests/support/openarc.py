@@ -51,6 +51,8 @@ class OpenArc:
         keyword. It raises where the model's chat template would."""
         self.details = {}
         """Laid over each model's entry in /openarc/status."""
+        self.validates = True
+        """If False, every request reaches the script, whatever its body and its model."""
         self._entries = {}
         self._expected = set()
         self._generations = {}

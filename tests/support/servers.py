@@ -219,7 +219,8 @@ class Server:
         self.busy += 1
         self.most_busy = max(self.most_busy, self.busy)
         try:
-            if self.kind == "openarc" and request.path.endswith("/completions"):
+            generates = request.path.endswith("/completions")
+            if self.kind == "openarc" and generates and self.openarc.validates:
                 return await self._generate_as_openarc(request, body)
             return await self._generate(request, body)
         except (asyncio.CancelledError, ConnectionError):
