@@ -22,6 +22,8 @@ class Settings:
     """The kind of server. Only genai is never found by itself."""
     policies: Path | None = None
     """A folder of policy files, laid over the bundled ones and reloaded when it changes."""
+    models: Path | None = None
+    """A folder of model folders, named as they are served, or OpenArc's config file."""
     upstream_key: str | None = None
     """The server's API key, for the proxy's own requests only."""
     observe: bool = False

@@ -10,7 +10,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from sampleguard.backends.snapshot import MODELS, Answers, Model, Snapshot, listed
+from sampleguard.backends.snapshot import (
+    MODELS,
+    Answer,
+    Answers,
+    Description,
+    Model,
+    Question,
+    Snapshot,
+    listed,
+)
 from sampleguard.codec import Json, as_object, as_text
 from sampleguard.reply import Stage
 
@@ -87,6 +96,18 @@ class Backend:
     effort_field: Literal["kwargs", "top"] = "kwargs"
     """Where it reads the thinking switch: in chat_template_kwargs, or as `reasoning_effort`."""
     budget_fields: tuple[str, ...] = ()
+    history_reasoning: str = "reasoning_content"
+    """The key under which it reads the reasoning of past turns."""
+    renders_as: Literal["transformers", "flattened", "its own"] = "transformers"
+    """How messages reach the chat template: see rendering.py. `its own` runs no Jinja."""
+    decodes_images: bool = False
+    """It hands images to Pillow and the pipeline unchecked, and drops those that it cannot read."""
+    checks_context: bool = True
+    """It refuses or cuts a prompt that is too long by itself."""
+    refuses_long_limit: bool = False
+    """It refuses a request whose prompt and `max_tokens` together exceed the context."""
+    needs_do_sample: bool = False
+    """It samples only if the model's generation_config.json says so."""
     get_needs_auth: bool = False
     """If it has a key, a GET of its list of models or of a generation route needs that too."""
 
@@ -168,6 +189,15 @@ class Backend:
         if len(models) == 1 and (self.any_name or not model):
             return next(iter(models))
         return model + self.implied_tag if model + self.implied_tag in models else model
+
+    def question(self, model: str) -> Question | None:
+        """What to ask, once for each load, to learn what is behind this name."""
+        return None
+
+    def describe(self, model: str, answer: Answer) -> Description:
+        """`answer` is to the question, and is a 404 if none was asked."""
+        listing = (self.models or {}).get(model, Model())
+        return Description(context=listing.context, sees_images=listing.sees_images)
 
     def check(self, body: Json) -> None:
         """Refuse what would harm this server, beyond values that are out of range."""

@@ -29,6 +29,8 @@ class Ollama(Backend):
     checks_names = True
     implied_tag = ":latest"
     effort_field = "top"
+    history_reasoning = "reasoning"
+    renders_as = "its own"
 
     splits_reasoning = True
     stops = "itself"

@@ -6,8 +6,17 @@ from msgspec.structs import replace
 
 from sampleguard.backends.base import Caution, fields, template_kwargs
 from sampleguard.backends.genai import GenAI, has_tokens
-from sampleguard.backends.snapshot import MODELS, Answers, Model, Snapshot, owned_by
-from sampleguard.codec import Json, as_object, as_objects, as_text
+from sampleguard.backends.snapshot import (
+    MODELS,
+    Answer,
+    Answers,
+    Description,
+    Model,
+    Question,
+    Snapshot,
+    owned_by,
+)
+from sampleguard.codec import Json, as_count, as_object, as_objects, as_text
 from sampleguard.errors import refusal
 from sampleguard.events import Delta
 from sampleguard.reply import Stage
@@ -38,6 +47,10 @@ class OpenArc(GenAI):
     }
     takes_null = True
     default_limit = 16384
+    renders_as = "flattened"
+    decodes_images = True
+    checks_context = False
+    needs_do_sample = True
     get_needs_auth = True
 
     volunteers_usage = True
@@ -94,6 +107,16 @@ class OpenArc(GenAI):
             loading=frozenset(name for name, state in states.items() if state == "loading"),
             health_paths=(_STATUS, _READY),
         )
+
+    def question(self, model: str) -> Question | None:
+        return Question("/openarc/models")
+
+    def describe(self, model: str, answer: Answer) -> Description:
+        folders = as_objects(answer.body.get("models"))
+        named = [each for each in folders if each.get("model_name") == model]
+        named += [each for each in folders if each.get("id") == model]
+        folder = as_text(named[0].get("path")) if named else None
+        return dataclasses.replace(super().describe(model, answer), folder=folder or None)
 
     def check(self, body: Json) -> None:
         kwargs = template_kwargs(body)
@@ -166,7 +189,13 @@ def _names(value: object) -> frozenset[str]:
 def _model(details: Json) -> Model:
     precision = as_object(details.get("runtime_config")).get("INFERENCE_PRECISION_HINT")
     loaded_at, device = as_text(details.get("time_loaded")), as_text(details.get("device"))
-    return Model(loaded_at, device.upper(), as_text(precision).lower())
+    return Model(
+        loaded_at,
+        device.upper(),
+        as_text(precision).lower(),
+        sees_images={"llm": False, "vlm": True}.get(as_text(details.get("model_type"))),
+        context=as_count(details.get("context_window")) or None,
+    )
 
 
 def _starts_with_text(body: Json) -> bool:

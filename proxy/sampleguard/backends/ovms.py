@@ -44,6 +44,7 @@ class Ovms(Backend):
     takes_n = False  # It takes n only for beam search.
     takes_null = False
     checks_names = True
+    refuses_long_limit = True
 
     stops = "echoing"
 

@@ -35,6 +35,8 @@ class Model:
     loaded_at: str = ""
     device: str = ""
     precision: str = ""
+    sees_images: bool | None = None
+    context: int | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,34 @@ class Snapshot:
     slots: int = 1
     health_paths: tuple[str, ...] = (MODELS,)
     """The paths to poll, to tell whether any of this has changed."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """A request that asks a server about one model: a GET, or with a body a POST."""
+
+    path: str
+    body: Json | None = None
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a server tells of the model behind a name."""
+
+    names: tuple[str, ...] = ()
+    """Its real names, such as a hub id or a file. A policy is matched by these first."""
+    families: tuple[str, ...] = ()
+    """Rougher names, for when no other matches a policy."""
+    folder: str | None = None
+    """Where its files are, on the server's machine."""
+    template: str | None = None
+    tokens: Mapping[str, str] = field(default_factory=dict)
+    context: int | None = None
+    sees_images: bool | None = None
+    thinks: bool | None = None
+    """Whether it is able to think."""
+    defaults: Json = field(default_factory=dict)
+    """Sampling values that the operator set on the server, by our names for the fields."""
 
 
 def listed(answer: Answer) -> list[Json] | None:

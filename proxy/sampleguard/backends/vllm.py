@@ -32,6 +32,8 @@ class Vllm(Backend):
     greedy_choices = False
     checks_names = True
     budget_fields = ("thinking_token_budget",)
+    history_reasoning = "reasoning"
+    refuses_long_limit = True
     get_needs_auth = True
 
     stops = "itself"

@@ -12,6 +12,7 @@ def doctor(
     model: str | None = None,
     backend: Annotated[Kind, Parameter(env_var="SAMPLEGUARD_BACKEND")] = "auto",
     policies: Annotated[Path | None, Parameter(env_var="SAMPLEGUARD_POLICIES")] = None,
+    models: Annotated[Path | None, Parameter(env_var="SAMPLEGUARD_MODELS")] = None,
     upstream_key: Annotated[str | None, Parameter(env_var="SAMPLEGUARD_UPSTREAM_KEY")] = None,
     json: bool = False,
 ) -> int:
@@ -29,6 +30,8 @@ def doctor(
         The kind of server.
     policies
         A folder of policy files, laid over the bundled ones.
+    models
+        A folder of model folders, or OpenArc's config file.
     upstream_key
         The server's API key.
     json
@@ -40,7 +43,11 @@ def doctor(
     from sampleguard.server import process
 
     settings = Settings(
-        upstream=upstream, backend=backend, policies=policies, upstream_key=upstream_key
+        upstream=upstream,
+        backend=backend,
+        policies=policies,
+        models=models,
+        upstream_key=upstream_key,
     )
     report = process.run(display.consult(settings, model), "critical")
     if json:

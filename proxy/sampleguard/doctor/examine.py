@@ -103,9 +103,8 @@ async def _reach(core: Core, model: str | None) -> Request:
         if model is None and not listed:
             raise SetupError("the server lists no model; load one, or name one with --model")
         # One that has a policy is a chat model, where the first listed might only embed.
-        model = model or next(
-            (m for m in listed if core.policies.library.policy_for(m).name), listed[0]
-        )
+        with_policy = (m for m in listed if core.policies.library.policy_for(m).name)
+        model = model or next(with_policy, listed[0])
         return await core.pipeline.request(CHAT, {"model": model})
     except ApiError as error:
         raise SetupError(error.message) from None

@@ -7,11 +7,13 @@ from typing import Self
 from sampleguard.generation.canary import Canary
 from sampleguard.generation.pins import Pins
 from sampleguard.generation.pipeline import Pipeline
+from sampleguard.generation.profiles import Profiles
 from sampleguard.generation.queue import Queue
 from sampleguard.generation.replies import Replies
 from sampleguard.generation.send import Sender
 from sampleguard.generation.warnings import Warnings
 from sampleguard.generation.watching import Watch
+from sampleguard.models.folders import Folders
 from sampleguard.policy.library import Library, Policies
 from sampleguard.settings import Settings
 from sampleguard.store import store_at
@@ -28,6 +30,7 @@ class Core:
     """Only the entry points hold this. Every other module is given the parts that it uses."""
 
     def __init__(self, settings: Settings, library: Library) -> None:
+        folders = Folders(settings.models) if settings.models else None
         self._store = store_at(
             settings.store, days=settings.store_max_days, mib=settings.store_max_mib
         )
@@ -36,14 +39,15 @@ class Core:
         self.monitor = monitor = Monitor(client, settings.backend)
         self.findings = findings = Findings()
         self.queue = Queue(settings)
-        self.warnings = Warnings(monitor, policies, client.address)
+        self.warnings = Warnings(monitor, client.address)
+        self.profiles = profiles = Profiles(client, monitor, policies, folders)
 
         passive = PassiveDetector(findings, lambda *found: self._canary.suspect(*found))
-        self.watch = Watch(monitor, policies, findings, passive)
+        self.watch = Watch(monitor, findings, passive)
         self._sender = Sender(settings, client, monitor, self.queue)
         pins, replies = Pins(self._store, Credentials(client, monitor), self.watch), Replies()
         self.pipeline = Pipeline(
-            monitor, policies, pins, self.watch, replies, self._sender, client.own_headers
+            monitor, profiles, pins, self.watch, replies, self._sender, client.own_headers
         )
         self._canary: Canary = Canary(
             enabled=not settings.no_canary,
@@ -56,7 +60,8 @@ class Core:
 
         self.watch.on_answer.append(self._canary.used)
         monitor.on_server += [self.warnings.server_found, self.watch.server_found]
-        listeners = (self._sender, self.warnings, replies, self.watch, self._canary)
+        profiles.on_profile += [self.warnings.profile_made, self.watch.profile_made]
+        listeners = (self._sender, profiles, replies, self.watch, self._canary)
         monitor.on_model += [listener.model_changed for listener in listeners]
         self._polling: asyncio.Task[None] | None = None
 
@@ -73,5 +78,6 @@ class Core:
         await self._canary.close()
         await self._sender.close()
         await self.monitor.close()
+        await self.profiles.close()
         await self.client.close()
         await self._store.close()

@@ -9,7 +9,8 @@ from sampleguard.codec import Json, as_object
 from sampleguard.errors import ApiError
 from sampleguard.events import Delta, Event, Usage
 from sampleguard.generation.middleware import Context, Events, Generate
-from sampleguard.sampling import Plan, make_plan
+from sampleguard.generation.planning import plan_for
+from sampleguard.sampling import Plan
 from sampleguard.sampling.conversation import joined
 from sampleguard.sampling.values import derived_seed
 
@@ -52,7 +53,7 @@ async def choices(inner: Generate, plan: Plan, context: Context) -> Events:
         if prompt is not None:
             body["prompt"] = prompt
         fixed = {} if seed is None else {"seed": derived_seed(seed, index) if index else seed}
-        part = make_plan(amend(request, body=body), fixed=fixed)
+        part = await plan_for(amend(request, body=body), fixed)
         async with aclosing(inner(part, context)) as events:
             async for event in events:
                 yield merger.take(event, *(replace(delta, index=index) for delta in event.deltas))
@@ -70,7 +71,7 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
     fixed = {} if plan.sampling.seed is None else {"seed": plan.sampling.seed}
     first = plan
     if not can_stop:
-        limited = make_plan(plan.request, fixed=fixed | {"max_tokens": plan.budget})
+        limited = await plan_for(plan.request, fixed | {"max_tokens": plan.budget})
         first = amend(limited, budget=plan.budget)
 
     merger, notes = _Merger(), []
@@ -102,7 +103,7 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
             fixed["max_tokens"] = max(plan.limit - merger.spent, 1)
         merger.end_generation()
         request = amend(plan.request, body=_with_notes(plan.request.body, "".join(notes)))
-        second = make_plan(request, fixed=fixed, answer_now=True)
+        second = await plan_for(request, fixed, answer_now=True)
         async with aclosing(inner(second, context)) as events:
             async for event in events:
                 yield merger.take(event, *event.deltas)

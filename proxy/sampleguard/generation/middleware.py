@@ -8,6 +8,7 @@ from multidict import CIMultiDict
 
 from sampleguard.events import Event
 from sampleguard.sampling import Plan
+from sampleguard.sampling.draft import Change
 
 
 @dataclass(slots=True)
@@ -17,6 +18,8 @@ class Report:
     reply_headers: CIMultiDict[str] = field(default_factory=CIMultiDict)
     waited: float = 0
     replay: str | None = None
+    changes: list[Change] = field(default_factory=list)
+    """Changes that were made after the request was planned."""
     repeats: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 

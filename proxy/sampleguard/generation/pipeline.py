@@ -8,12 +8,12 @@ from multidict import CIMultiDict
 
 from sampleguard.apis import Api
 from sampleguard.codec import Json, as_text
-from sampleguard.generation import fanout, probing, replies
+from sampleguard.generation import fanout, limits, probing, replies
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.pins import Pins
+from sampleguard.generation.profiles import Profiles
 from sampleguard.generation.send import Owner, Sender
 from sampleguard.generation.watching import Watch
-from sampleguard.policy.library import Policies
 from sampleguard.sampling import Plan, Request
 from sampleguard.upstream.monitor import Monitor
 from sampleguard.watch.probes import ProbeReply
@@ -22,19 +22,20 @@ from sampleguard.watch.probes import ProbeReply
 @dataclass(frozen=True)
 class Pipeline:
     _monitor: Monitor
-    _policies: Policies
+    _profiles: Profiles
     _pins: Pins
     _watch: Watch
     _replies: replies.Replies
     _sender: Sender
     _own_headers: dict[str, str]
 
-    async def request(self, api: Api, body: Json) -> Request:
+    async def request(self, api: Api, body: Json, *, heavy: bool = False) -> Request:
         """Nothing is planned for a server that has not been identified."""
         named = as_text(body.get("model"))
         backend = await self._monitor.current(named)
-        model = backend.own_name(named)
-        return Request(api, body, backend, self._policies.library.policy_for(model), model)
+        model, profile, variant = await self._profiles.resolve(backend, named)
+        renamed = model if variant else None
+        return Request(api, body, backend, profile.policy, model, profile, renamed, heavy)
 
     def generate(self, plan: Plan, context: Context) -> Events:
         request, owner = plan.request, Owner(self._sender)
@@ -49,6 +50,7 @@ class Pipeline:
             (partial(fanout.budget, can_stop=can_stop), plan.budget),
             (self._watch.watch, not context.probe),
             (self._replies.repair, rewritten),
+            (limits.fit, request.backend.refuses_long_limit and not plan.verbatim),
         )
         generate: Generate = owner.send
         for wrapper, needed in reversed(middleware):

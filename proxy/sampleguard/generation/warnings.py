@@ -6,18 +6,17 @@ import structlog
 
 from sampleguard.backends import Backend, genai
 from sampleguard.errors import ApiError
-from sampleguard.policy.library import Policies
+from sampleguard.models.profile import Profile
 from sampleguard.sampling import Plan
 from sampleguard.upstream.address import Address
-from sampleguard.upstream.monitor import UNKNOWN, ModelChange, Monitor
+from sampleguard.upstream.monitor import UNKNOWN, Monitor
 
 log = structlog.get_logger()
 
 
 class Warnings:
-    def __init__(self, monitor: Monitor, policies: Policies, address: Address) -> None:
+    def __init__(self, monitor: Monitor, address: Address) -> None:
         self._monitor = monitor
-        self._policies = policies
         self._address = address
         self._said: set[tuple[str, ...]] = set()
 
@@ -34,28 +33,24 @@ class Warnings:
         elif backend.models is None:
             self._once("the server has no list of models; if requests fail, check --upstream")
 
-    def model_changed(self, change: ModelChange) -> None:
-        if change.new_load:
-            self._describe(change.model)
-
-    def policies_reloaded(self) -> None:
-        for model in self._monitor.states:
-            self._describe(model)
-
-    def _describe(self, model: str) -> None:
+    def profile_made(self, backend: Backend, model: str, profile: Profile) -> None:
         if model == UNKNOWN:
             return
-        policy = self._policies.library.policy_for(model)
+        policy = profile.policy
+        for warning in profile.warnings:
+            self._once(warning, model=model)
         if policy.name:
             self._once("model", level="info", model=model, policy=policy.name)
+        elif policy.plain.defaults.given:
+            self._once("model", level="info", model=model, policy="none; it has its own defaults")
         else:
             self._once(
                 "model has no policy; it gets seeds and protection, but no defaults",
                 model=model,
                 remedy=(
-                    f"If it is a known model under another name, save the two lines "
+                    "If it is a known model under another name, save the two lines "
                     f"`match: {model}` and `extends: NAME` as a .yaml file in the --policies "
-                    f"folder. `sampleguard policy list` has the names."
+                    "folder. `sampleguard policy list` has the names. Or give --models."
                 ),
             )
 

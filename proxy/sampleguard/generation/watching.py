@@ -9,7 +9,7 @@ from sampleguard.backends import Backend
 from sampleguard.codec import as_object
 from sampleguard.events import Delta, Event, Usage, join
 from sampleguard.generation.middleware import Context, Events, Generate, Report
-from sampleguard.policy.library import Policies
+from sampleguard.models.profile import Profile
 from sampleguard.sampling import Plan
 from sampleguard.upstream.monitor import ModelChange, Monitor
 from sampleguard.watch.faults import faults_of
@@ -42,13 +42,10 @@ class Transcript:
 
 
 class Watch:
-    def __init__(
-        self, monitor: Monitor, policies: Policies, findings: Findings, passive: PassiveDetector
-    ) -> None:
+    def __init__(self, monitor: Monitor, findings: Findings, passive: PassiveDetector) -> None:
         self.on_answer: list[Callable[[str, str], None]] = []
         """Called with the model that has just answered a caller, and the name that was sent."""
         self._monitor = monitor
-        self._policies = policies
         self._findings = findings
         self._passive = passive
 
@@ -89,12 +86,11 @@ class Watch:
             findings.clear(model, "model_unloaded", f"it is {change.state}")
             findings.clear(model, "stalled", f"it is {change.state}")
         if change.new_load:
-            self._start_afresh(change.backend, model)
+            self._passive.forget(model)
+            findings.reopen(model)
 
-    def _start_afresh(self, backend: Backend, model: str) -> None:
-        self._passive.forget(model)
-        self._findings.reopen(model)
-        fails_at_f16 = self._policies.library.policy_for(model).settings.fails_at_f16
+    def profile_made(self, backend: Backend, model: str, profile: Profile) -> None:
+        fails_at_f16 = profile.policy.settings.fails_at_f16
         for caution in backend.cautions(model, fails_at_f16=fails_at_f16):
             finding = Finding(
                 caution.kind,

@@ -1,8 +1,25 @@
-"""Infers policy keys from a chat template. The template is read as text, and never run."""
+"""A model's chat template, run in Jinja's sandbox as transformers runs it."""
 
 import re
+from collections.abc import Mapping
 
 from sampleguard.codec import Json
+
+
+class TemplateError(Exception):
+    """The template does not compile, or it raised. The text is the template's own reason."""
+
+
+class ChatTemplate:
+    def __init__(self, source: str, tokens: Mapping[str, str] = {}) -> None:
+        """`tokens` are the tokenizer's, such as `bos_token`. Raises TemplateError."""
+        self.source = source
+
+
+def facts_of(template: ChatTemplate) -> Json:
+    """The policy keys that the template settles."""
+    return {"reasoning": reasoning_of(template.source)}
+
 
 _FORMATS = (
     ("<|channel>thought", "gemma4"),

@@ -4,16 +4,11 @@ import glob
 from dataclasses import dataclass
 
 import yaml
-from pydantic import ValidationError
 
 from sampleguard.codec import Json
 from sampleguard.policy import chat_template
 from sampleguard.policy.library import Library
-from sampleguard.policy.model_files import CONFIG, ModelFiles
-from sampleguard.policy.schema import Values
-
-# A config's token limit is only an example value. As a default it would cut replies short.
-_FIELDS = [field for field in Values.model_fields if field not in ("max_tokens", "seed")]
+from sampleguard.policy.model_files import CONFIG, NO_SAMPLING, ModelFiles
 
 
 @dataclass(frozen=True)
@@ -30,9 +25,9 @@ def write_policy(files: ModelFiles) -> Imported:
     policy = {
         "match": glob.escape(files.name),
         "source": f"{' and '.join(read)} of {files.name}",
-        "defaults": _defaults(files.config, warnings),
+        "defaults": _defaults(files, warnings),
         "reasoning": _reasoning(files, warnings),
-        "template": chat_template.rules_of(files.template or ""),
+        "template": chat_template.rules_of(files.template.source if files.template else ""),
     }
     written = {key: value for key, value in policy.items() if value}
     return Imported(
@@ -40,19 +35,9 @@ def write_policy(files: ModelFiles) -> Imported:
     )
 
 
-def _defaults(config: Json | None, warnings: list[str]) -> Json:
-    if (config or {}).get("do_sample") is not True:
-        warnings.append(
-            f"do_sample is not true in {CONFIG}, so OpenArc can never sample from this model, "
-            f'whatever a request says. Put "do_sample": true in that file and load it again.'
-        )
-    defaults: Json = {}
-    for field in _FIELDS:
-        if config and config.get(field) is not None:
-            try:
-                defaults |= Values.model_validate({field: config[field]}).given
-            except ValidationError as error:
-                warnings.append(f"{field} in {CONFIG} is left out: {error.errors()[0]['msg']}.")
+def _defaults(files: ModelFiles, warnings: list[str]) -> Json:
+    defaults, invalid = files.defaults()
+    warnings += invalid if files.samples else [NO_SAMPLING, *invalid]
     if not defaults:
         warnings.append("The files give no sampling values. Take `defaults` from the model card.")
     return defaults
@@ -62,7 +47,7 @@ def _reasoning(files: ModelFiles, warnings: list[str]) -> Json:
     if files.template is None:
         warnings.append("There is no chat template. If the model thinks, set `reasoning`.")
         return {}
-    found = chat_template.reasoning_of(files.template)
+    found = chat_template.reasoning_of(files.template.source)
     known = Library().policy_for(files.name).settings.reasoning
     if found.get("when") == "never" and known.when == "always" and not known.prefilled:
         return {}  # This family thinks with no help from its template.

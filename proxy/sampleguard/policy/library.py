@@ -1,6 +1,6 @@
 """The bundled policies and the user's, and which of them a model gets."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -31,15 +31,31 @@ class Library:
         return self._cached(model[-512:])
 
     def policy_of(self, document: Document, model: str = "") -> Policy:
+        return _resolve(self._stack(document, [model]))
+
+    def documents_for(self, model: str, names: Sequence[str]) -> list[Document]:
+        """A model's files, from the bottom up. `names` are all its names, the most reliable first.
+
+        The user's files are matched by the name that is served, before any other.
+        """
+        names = [name[-512:] for name in names]
+        document = _first_best(self.user, [model[-512:], *names]) or _first_best(
+            self.bundled, names
+        )
+        return self._stack(document, names) if document else []
+
+    def is_users(self, document: Document) -> bool:
+        return document is self.user.get(document.name)
+
+    def _stack(self, document: Document, names: Sequence[str]) -> list[Document]:
         """The file over what it extends; a user's that extends nothing, over the bundled match."""
         chain = self._chain(document)
-        if chain[0] is self.user.get(chain[0].name) and (base := _best(self.bundled, model)):
+        if self.is_users(chain[0]) and (base := _first_best(self.bundled, names)):
             chain = self._chain(base) + chain
-        return resolve([(layer.name, layer.file) for layer in chain])
+        return chain
 
     def _match(self, model: str) -> Policy:
-        document = _best(self.user, model) or _best(self.bundled, model)
-        return self.policy_of(document, model) if document else resolve([])
+        return _resolve(self.documents_for(model, [model]))
 
     def _chain(self, document: Document) -> list[Document]:
         chain = [document]
@@ -124,6 +140,14 @@ def _read_all(paths: Iterable[Path]) -> Mapping[str, Document]:
     if faults:
         raise PolicyError("\n".join(faults))
     return documents
+
+
+def _resolve(documents: Iterable[Document]) -> Policy:
+    return resolve([(document.name, document.file) for document in documents])
+
+
+def _first_best(documents: Mapping[str, Document], names: Sequence[str]) -> Document | None:
+    return next(filter(None, (_best(documents, name) for name in names)), None)
 
 
 def _best(documents: Mapping[str, Document], model: str) -> Document | None:

@@ -3,22 +3,34 @@
 import json
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from sampleguard.codec import Json, as_objects, as_text
+from pydantic import ValidationError
+
+from sampleguard.codec import Json, as_count, as_object, as_objects, as_text
 from sampleguard.errors import SetupError
+from sampleguard.policy.chat_template import ChatTemplate, TemplateError
 from sampleguard.policy.names import leaf
+from sampleguard.policy.schema import Values
 
 CONFIG = "generation_config.json"
 
+NO_SAMPLING = (
+    f"do_sample is not true in {CONFIG}, so OpenArc can never sample from this model, "
+    'whatever a request says. Put "do_sample": true in that file and load it again.'
+)
+
+_Read: TypeAlias = Callable[[str], bytes | None]
+# A config's token limit is only an example value. As a default it would cut replies short.
+_SAMPLING = [field for field in Values.model_fields if field not in ("max_tokens", "seed")]
 _MAX_BYTES = 32 << 20
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
@@ -27,34 +39,98 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 class ModelFiles:
     name: str
     config: Json | None
-    template: str | None
+    """Its generation_config.json."""
+    template: ChatTemplate | None
+    architecture: str | None = None
+    context: int | None = None
+    tokenizer: Path | None = None
+
+    def defaults(self) -> tuple[Json, list[str]]:
+        """The sampling values of its config, and a warning for each one that is not valid."""
+        return valid_values(self.config or {}, _SAMPLING, CONFIG)
+
+    @property
+    def samples(self) -> bool:
+        return (self.config or {}).get("do_sample") is True
+
+
+def valid_values(given: Json, fields: Iterable[str], origin: str) -> tuple[Json, list[str]]:
+    values: Json = {}
+    warnings = []
+    for field in fields:
+        try:
+            values |= Values.model_validate({field: given.get(field)}).given
+        except ValidationError as error:
+            warnings.append(f"{field} in {origin} is left out: {error.errors()[0]['msg']}.")
+    return values, warnings
 
 
 def load(source: str) -> ModelFiles:
     """`source` is a model folder, a generation_config.json or a hub id."""
     path, config_name = Path(source).expanduser(), CONFIG
-    read: Callable[[str], bytes | None]
     if path.is_file() and path.suffix.lower() != ".json":
         raise SetupError(f"{source}: give the model's folder, its {CONFIG} or its hub id")
     if path.is_file():
         path, config_name = path.parent, path.name
     if path.is_dir():
-        # Links are not followed: the name that the operator gave is the one that is served.
-        name, read = leaf(os.path.normpath(path.absolute())), partial(_from_folder, path)
-    elif _HUB_ID.fullmatch(source) and not path.parent.is_dir():
-        name, read = path.name, partial(_from_hub, source)
-    else:
-        raise SetupError(f"{source}: there is no such file or folder; a hub id is OWNER/NAME")
-
-    files = ModelFiles(name, _json(read, config_name), _template(read))
-    if files.config is None and files.template is None:
-        raise SetupError(f"{source}: found neither a {CONFIG} nor a chat template")
-    return files
+        return in_folder(path, config_name)
+    if _HUB_ID.fullmatch(source) and not path.parent.is_dir():
+        return _load(path.name, source, partial(_from_hub, source), config_name)
+    raise SetupError(f"{source}: there is no such file or folder; a hub id is OWNER/NAME")
 
 
-def _template(read: Callable[[str], bytes | None]) -> str | None:
+def in_folder(folder: Path, config_name: str = CONFIG) -> ModelFiles:
+    """Raises SetupError, with the cause, if the files are missing, unreadable or damaged."""
+    if not os.path.isdir(folder):  # noqa: PTH112  # Unlike Path's, this never raises.
+        raise SetupError(f"{folder}: there is no such folder, or it cannot be read")
+    # Links are not followed: the name that the operator gave is the one that is served.
+    name = leaf(os.path.normpath(folder.absolute()))
+    files = _load(name, str(folder), partial(_from_folder, folder), config_name)
+    tokenizer = folder / "tokenizer.json"
+    return replace(files, tokenizer=tokenizer if tokenizer.is_file() else None)
+
+
+def _load(name: str, place: str, read: _Read, config_name: str) -> ModelFiles:
+    config, template = _json(read, config_name), _compiled(read)
+    if config is None and template is None:
+        raise SetupError(f"{place}: found neither a {CONFIG} nor a chat template")
+    about = _json(read, "config.json") or {}
+    architectures = about.get("architectures")
+    first = architectures[0] if isinstance(architectures, list) and architectures else None
+    return ModelFiles(name, config, template, as_text(first) or None, _context(about))
+
+
+def _context(about: Json) -> int | None:
+    text = as_object(about.get("text_config") or about.get("llm_config")) or about
+    trained = as_count(text.get("max_position_embeddings") or text.get("n_positions"))
+    # With YaRN, a config may give the length from before the extension.
+    rope = as_object(text.get("rope_scaling") or text.get("rope_parameters"))
+    original, factor = as_count(rope.get("original_max_position_embeddings")), rope.get("factor")
+    if isinstance(factor, int | float) and 1 < factor < 1e6:
+        return max(trained, int(original * factor)) or None
+    return trained or None
+
+
+def _compiled(read: _Read) -> ChatTemplate | None:
+    if not (source := _template(read)):
+        return None
+    named = (_json(read, "special_tokens_map.json") or {}) | (
+        _json(read, "tokenizer_config.json") or {}
+    )
+    tokens = {
+        name: token
+        for name, value in named.items()
+        if name.endswith("_token") and (token := as_text(as_object(value).get("content", value)))
+    }
+    try:
+        return ChatTemplate(source, tokens)
+    except TemplateError as error:
+        raise SetupError(f"the chat template does not compile: {error}") from None
+
+
+def _template(read: _Read) -> str | None:
     if data := read("chat_template.jinja"):
-        return data.decode(errors="replace")
+        return data.decode("utf-8-sig", errors="replace")
     for name in ("tokenizer_config.json", "chat_template.json"):
         found = (_json(read, name) or {}).get("chat_template")
         named = (
@@ -65,7 +141,7 @@ def _template(read: Callable[[str], bytes | None]) -> str | None:
     return None
 
 
-def _json(read: Callable[[str], bytes | None], name: str) -> Json | None:
+def _json(read: _Read, name: str) -> Json | None:
     if (data := read(name)) is None:
         return None
     try:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from sampleguard.errors import SetupError
-from sampleguard.policy.schema import PolicyFile
+from sampleguard.policy.schema import PolicyFile, Variant
 
 MAX_BYTES = 64 << 10
 _MAX_DEPTH = 8
@@ -179,6 +179,8 @@ def _unknown_key(keys: list[str]) -> str:
     if key.isdigit():  # `{temperature: 0,7}` reads as a temperature of 0 and a key named 7.
         return f"{'.'.join(parents)}: {_DECIMAL_COMMA}"
     section = PolicyFile().model_dump()
+    if parents[:1] == ["variants"]:
+        section, parents = Variant().model_dump(), parents[2:]
     for parent in parents:
         section = section[parent]
     homes = [name for name, inner in section.items() if isinstance(inner, dict) and key in inner]

@@ -34,8 +34,8 @@ class Policy:
         return None
 
 
-def resolve(files: Sequence[tuple[str, PolicyFile]]) -> Policy:
-    """Lay each file over those before it.
+def resolve(files: Sequence[tuple[str | None, PolicyFile]]) -> Policy:
+    """Lay each file over those before it. One with no name holds facts from elsewhere.
 
     Each mode is worked out file by file, so that an upper file's `defaults` also beat a lower
     file's `thinking.defaults`: what an operator writes is what gets used.
@@ -46,7 +46,7 @@ def resolve(files: Sequence[tuple[str, PolicyFile]]) -> Policy:
         rules = Rules.model_construct(**{key: getattr(file, key) for key in written})
         plain, thinking = rules.over(plain), file.thinking.over(rules.over(thinking))
     settings = reduce(lambda base, file: file.over(base), (f for _, f in files), PolicyFile())
-    return Policy(tuple(name for name, _ in files), settings, plain, thinking)
+    return Policy(tuple(name for name, _ in files if name), settings, plain, thinking)
 
 
 NO_POLICY = resolve([])

@@ -48,13 +48,19 @@ class Section(BaseModel):
         merged = {name: getattr(base, name) for name in base.model_fields_set}
         for name in self.model_fields_set:
             value = getattr(self, name)
-            merged[name] = value.over(getattr(base, name)) if isinstance(value, Section) else value
+            merged[name] = _over(value, getattr(base, name))
         return self.model_construct(**merged)
 
     @cached_property
     def given(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in type(self).model_fields}
         return {name: value for name, value in values.items() if value is not None}
+
+
+def _over(value: Any, base: Any) -> Any:
+    if isinstance(value, dict):
+        return base | {key: _over(each, base.get(key)) for key, each in value.items()}
+    return value.over(base) if isinstance(value, Section) and base is not None else value
 
 
 class Values(Section):
@@ -142,6 +148,16 @@ class Template(Section):
     """Whether a raw prompt starts with a BOS token."""
 
 
+class Variant(Rules):
+    """Laid over the whole policy, for requests that name MODEL:VARIANT."""
+
+    thinking: Rules = Rules()
+    reasoning: Reasoning = Reasoning()
+    context: Tokens | None = None
+    random_seed: bool | None = None
+    reproducible: Literal["exclusive", "pinned"] | None = None
+
+
 class PolicyFile(Rules):
     """How sampleguard treats one model, or one family of them."""
 
@@ -155,6 +171,14 @@ class PolicyFile(Rules):
     """Another policy, by file name."""
     source: str | None = None
     """Where the values come from."""
+    model_folder: Annotated[str, Field(min_length=1)] | None = None
+    """The folder with the model's own files. A relative path starts at this file."""
+    context: Tokens | None = None
+    """The most tokens that the model takes. Unset: what the server or the model's files say."""
+    variants: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")], Variant | None] = {}
+    """Presets by name, each served as MODEL:NAME. A null takes one away."""
+    list_variants: bool = False
+    """List the bundled variants in /v1/models too. Your own are always listed."""
     thinking: Rules = Rules()
     """Laid over defaults, force and clamp when the model thinks."""
     reasoning: Reasoning = Reasoning()

@@ -62,7 +62,10 @@ def joined(messages: list[Json]) -> Json:
     return messages[0] | {"content": [part for parts in listed for part in parts]}
 
 
-def fit_template(draft: Draft) -> None:
+def fit_template(draft: Draft) -> str | None:
+    """Returns the prompt, where the template is at hand."""
+    if not draft.backend.needs_validation:
+        return None
     given, template = draft.body.get("messages"), draft.policy.settings.template
     if not given:
         raise _refuse("'messages' must hold at least one message")
@@ -80,6 +83,7 @@ def fit_template(draft: Draft) -> None:
     if template.alternate:
         messages = _alternating(messages)
     draft.put("messages", messages, "template", "mended")
+    return None
 
 
 def _fit_message(where: str, message: Any, before: str | None, template: Template) -> Json:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from sampleguard.apis import Api
 from sampleguard.backends import Backend
 from sampleguard.codec import Json, encode
+from sampleguard.models.profile import Profile
 from sampleguard.policy import Policy
 from sampleguard.policy.schema import Values
 
@@ -27,10 +28,13 @@ class Edits(Struct, frozen=True):
 
 
 class Draft:
-    def __init__(self, api: Api, body: Json, backend: Backend, policy: Policy) -> None:
+    def __init__(
+        self, api: Api, body: Json, backend: Backend, policy: Policy, profile: Profile
+    ) -> None:
         self.api = api
         self.backend = backend
         self.policy = policy
+        self.profile = profile
         self.body = dict(body)
         self.ignored_fields = backend.apis[api.name]
         """The fields that have no effect on the route that this request will take."""

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from sampleguard.apis import Api
 from sampleguard.backends import Backend
 from sampleguard.codec import Json
+from sampleguard.models.profile import Profile
 from sampleguard.policy import Policy
 from sampleguard.sampling.draft import Change
 from sampleguard.sampling.thinking import Mode
 from sampleguard.sampling.values import Sampling
+
+_NOTHING_KNOWN = Profile()
 
 
 @dataclass(slots=True)
@@ -22,6 +25,12 @@ class Request:
     policy: Policy
     model: str
     """The server's own name for the model."""
+    profile: Profile = _NOTHING_KNOWN
+    """What else is known of the model. The planner reads `policy`, and not the profile's."""
+    renamed: str | None = None
+    """Set if the caller used another name for the model, such as a variant's: the one to send."""
+    heavy: bool = False
+    """Planning it may take long, so that is done off the event loop."""
 
 
 @dataclass(frozen=True, slots=True)

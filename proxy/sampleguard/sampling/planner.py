@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from sampleguard.apis import APIS, CHAT, COMPLETIONS
+from sampleguard.apis import APIS, CHAT, COMPLETIONS, Api
 from sampleguard.codec import as_object
 from sampleguard.errors import ApiError, refusal
-from sampleguard.sampling import conversation, emulation, fields, thinking, values
+from sampleguard.sampling import context, conversation, emulation, fields, images, thinking, values
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.plan import Plan, Request
 
@@ -23,7 +23,9 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
     if api.name not in backend.apis:
         raise _no_such_route(request)
     asked = fields.read(request.body)
-    draft = Draft(api, request.body, backend, policy)
+    draft = Draft(api, request.body, backend, policy, request.profile)
+    if request.renamed:
+        draft.put("model", request.renamed, "variant", "renamed")
     _normalise(draft, asked)
 
     prompts = emulation.prompts(draft)
@@ -39,14 +41,10 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
     if sampling.reproducible(policy) == "exclusive":
         for field, value in backend.without_prompt_cache().items():
             draft.put(field, value, "reproducible")
-    ignored = list(dict.fromkeys(draft.ignored + _without_effect(draft)))
+    without_effect = _without_effect(draft)
     route = CHAT if by_chat and emulation.send_by_chat(draft, sampling) else api
 
-    # The final check. Nothing changes the body after it.
-    if route is CHAT and backend.needs_validation:
-        backend.check(draft.body)
-        if api is CHAT:
-            conversation.fit_template(draft)
+    _final_check(draft, route)
 
     return Plan(
         request,
@@ -55,7 +53,7 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
         sampling,
         mode,
         changes=list(draft.changes.values()),
-        ignored=ignored,
+        ignored=list(dict.fromkeys(draft.ignored + without_effect)),
         stream=stream,
         include_usage=_wants_usage(request),
         stops=emulated.stops,
@@ -85,6 +83,17 @@ def as_asked(request: Request) -> Plan:
         include_usage=_wants_usage(request),
         verbatim=True,
     )
+
+
+def _final_check(draft: Draft, route: Api) -> None:
+    """Repair or refuse the exact body that will be sent. Nothing changes it afterwards."""
+    if route is CHAT and draft.backend.needs_validation:
+        draft.backend.check(draft.body)
+    if draft.backend.decodes_images:
+        images.check(draft)
+    prompt = None if draft.api is COMPLETIONS else conversation.fit_template(draft)
+    if not draft.backend.checks_context:
+        context.check(draft, prompt)
 
 
 def _wants_stream(asked: Mapping[str, fields.Asked]) -> bool:

@@ -14,6 +14,7 @@ from sampleguard.apis import Api
 from sampleguard.backends import Backend
 from sampleguard.backends.base import ANYTHING, POSITIVE
 from sampleguard.errors import refusal
+from sampleguard.models.profile import Profile
 from sampleguard.policy import Policy
 from sampleguard.policy.schema import Rules, Values
 from sampleguard.sampling.draft import Draft, Edits, show
@@ -85,7 +86,7 @@ def _settle_numbers(
 ) -> tuple[Edits, Mapping[str, float], bool]:
     """Cached, as a client sends the same few values every time. Types keep 1 apart from 1.0."""
     api, backend, policy, ignored_fields = route
-    draft = Draft(api, {name: value for name, value, _ in given}, backend, policy)
+    draft = Draft(api, {name: value for name, value, _ in given}, backend, policy, Profile())
     draft.ignored_fields, asked = ignored_fields, read(draft.body)
     chosen = _by_precedence(draft, asked, policy.rules(thinks=thinks))
     values = {field: value for field, (value, _) in chosen.items()}

@@ -30,10 +30,16 @@ class Proxy:
         self.core = core
         self.url = self.admin_url = ""
         self._settings = settings
-        self.reload_policies = partial(reloader.reload, core.policies, core.warnings)
+        self.reload_policies = partial(reloader.reload, core.policies, core.profiles)
         monitor = core.monitor
         shown = Shown(
-            settings, core.client.address, monitor, core.findings, core.queue, core.policies
+            settings,
+            core.client.address,
+            monitor,
+            core.findings,
+            core.queue,
+            core.policies,
+            core.profiles,
         )
         metrics = Metrics(shown)
         self._relay = Relay(settings, core.client, monitor)
@@ -99,7 +105,7 @@ async def running(settings: Settings) -> AsyncIterator[Proxy]:
         core.start()  # Only now, so that an error above is the only thing printed.
         log.info("listening", url=proxy.url, status=f"{proxy.admin_url}/sampleguard/")
         if settings.policies:
-            follow = partial(reloader.follow, core.policies, core.warnings)
+            follow = partial(reloader.follow, core.policies, core.profiles)
             following = asyncio.create_task(keep_running("policy reload", follow))
             stack.callback(following.cancel)
         try:

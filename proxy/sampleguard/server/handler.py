@@ -15,9 +15,10 @@ from sampleguard.errors import ApiError, refusal
 from sampleguard.events import gather
 from sampleguard.generation.middleware import Context, Events
 from sampleguard.generation.pipeline import Pipeline
+from sampleguard.generation.planning import is_heavy, plan_for
 from sampleguard.generation.warnings import Warnings
 from sampleguard.generation.watching import Watch
-from sampleguard.sampling import Plan, make_plan
+from sampleguard.sampling import Plan
 from sampleguard.sampling.draft import Change
 from sampleguard.server import client_io
 from sampleguard.server.metrics import Metrics
@@ -77,9 +78,9 @@ class Handler:
     async def _plan(self, record: RequestRecord, data: bytes) -> Plan:
         body, halved = decode_request(data)
         record.model = as_text(body.get("model"))
-        request = await self._pipeline.request(record.api, body)
+        request = await self._pipeline.request(record.api, body, heavy=is_heavy(data))
         record.model = request.model
-        plan = make_plan(request)
+        plan = await plan_for(request)
         if self._settings.strict and plan.ignored:
             message = (
                 f"{', '.join(plan.ignored)} would have no effect on {request.backend.title}, "

@@ -15,6 +15,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from sampleguard.generation.profiles import Profiles
 from sampleguard.generation.queue import Queue
 from sampleguard.policy.library import Policies
 from sampleguard.settings import Settings
@@ -50,6 +51,7 @@ class Shown:
     findings: Findings
     queue: Queue
     policies: Policies
+    profiles: Profiles
 
 
 class Metrics:

@@ -12,8 +12,9 @@ from sampleguard.codec import decode_request
 from sampleguard.errors import ApiError
 from sampleguard.events import Event
 from sampleguard.generation.pipeline import Pipeline
+from sampleguard.generation.planning import is_heavy, plan_for
 from sampleguard.generation.watching import Transcript, Watch
-from sampleguard.sampling import Plan, as_asked, make_plan
+from sampleguard.sampling import Plan, as_asked
 from sampleguard.sampling.draft import Change
 from sampleguard.server.record import LOGGED_FIELDS, RequestRecord
 from sampleguard.upstream.monitor import Monitor
@@ -34,13 +35,14 @@ class Observer:
         self._transcript = Transcript()
 
     async def study(self, read_body: Callable[[], bytes]) -> None:
-        record, refusal = self._record, None
+        record, refusal, heavy = self._record, None, False
         with self._never_failing():
             try:
-                body, _ = decode_request(read_body())
+                body, _ = decode_request(data := read_body())
+                heavy = is_heavy(data)
             except ApiError as error:
                 body, refusal = {}, error
-            request = await self._pipeline.request(record.api, body)
+            request = await self._pipeline.request(record.api, body, heavy=heavy)
             record.model = request.model
             record.plan = as_asked(replace(request, body={}))
             try:
@@ -48,7 +50,7 @@ class Observer:
                     raise refusal
                 record.plan = self._plan = as_asked(request)
                 record.seed = self._plan.sampling.seed
-                record.plan = make_plan(request)
+                record.plan = await plan_for(request)
             except ApiError as error:
                 field = error.param if error.param in LOGGED_FIELDS else "body"
                 refused = Change(field, "refused", error.code or "refused")

@@ -38,7 +38,6 @@ class RequestRecord:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     deltas: int = 0
-    summary: tuple[str, str] | None = None
 
     def count(self, event: Event) -> None:
         if event.usage:
@@ -80,7 +79,7 @@ class RequestRecord:
             metrics.duration(model).observe(seconds)
         if plan:
             line["policy"], line["changes"] = self._summarise(plan)
-            for change in plan.changes:
+            for change in (*plan.changes, *report.changes):
                 counts["changes"][model, change.field, change.reason] += 1
             for name in plan.ignored:
                 line["ignored"] = list(plan.ignored)
@@ -104,8 +103,7 @@ class RequestRecord:
 
     def _summarise(self, plan: Plan) -> tuple[str, str]:
         """The policy and the changes, in the words that the headers and the log share."""
-        if not self.summary:
-            policy, mode = _quoted(plan.request.policy.name or "none"), _MODES[plan.mode.thinks]
-            changes = [f"{each.field}={each.value} ({each.reason})" for each in plan.changes]
-            self.summary = f"{policy}; mode={mode}", ", ".join(changes)
-        return self.summary
+        policy, mode = _quoted(plan.request.policy.name or "none"), _MODES[plan.mode.thinks]
+        changes = (*plan.changes, *self.report.changes)
+        words = [f"{each.field}={each.value} ({each.reason})" for each in changes]
+        return f"{policy}; mode={mode}", ", ".join(words)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import structlog
 
-from sampleguard.generation.warnings import Warnings
+from sampleguard.generation.profiles import Profiles
 from sampleguard.policy import Library, PolicyError
 from sampleguard.policy.library import Policies, files_in
 
@@ -20,7 +20,7 @@ class Reloader:
         self._folder = folder
         self._loaded = folder and _stamp(folder)
 
-    async def reload(self, policies: Policies, warnings: Warnings) -> None:
+    async def reload(self, policies: Policies, profiles: Profiles) -> None:
         try:
             policies.library = await asyncio.to_thread(Library.load, self._folder)
         except PolicyError as error:
@@ -30,9 +30,9 @@ class Reloader:
             return
         policies.error = None
         log.info("policies reloaded", files=len(policies.library.user))
-        warnings.policies_reloaded()
+        profiles.policies_reloaded()
 
-    async def follow(self, policies: Policies, warnings: Warnings) -> None:
+    async def follow(self, policies: Policies, profiles: Profiles) -> None:
         """Polls, as change events miss a swapped symlink and do not cross Docker's mounts."""
         seen = self._loaded
         while self._folder:
@@ -40,7 +40,7 @@ class Reloader:
             before, seen = seen, await asyncio.to_thread(_stamp, self._folder)
             if seen != self._loaded and seen == before:  # Not while an editor is still saving.
                 self._loaded = seen
-                await self.reload(policies, warnings)
+                await self.reload(policies, profiles)
 
 
 def _stamp(folder: Path) -> object:

@@ -7,6 +7,7 @@ from yarl import URL
 
 from sampleguard.errors import SetupError
 
+_LOCAL = ("localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
 _PASTED_ROUTE = re.compile(r"(?<=/v[13])/(chat/completions|completions|responses|messages|models)$")
 
 
@@ -35,11 +36,14 @@ class Address:
         prefix = path[-3:] if path.endswith(("/v1", "/v3")) else None
         return cls(f"{url.origin()}{path.removesuffix(prefix or '')}", prefix)
 
+    @property
+    def is_local(self) -> bool:
+        return URL(self.root).host in _LOCAL
+
     def is_at(self, listening: str) -> bool:
         """Whether this plainly names a listener on this machine, given by its URL."""
         there, here = URL(self.root), URL(listening)
-        local = ("localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
-        same_host = there.host == here.host or (there.host in local and here.host in local)
+        same_host = there.host == here.host or (self.is_local and here.host in _LOCAL)
         return same_host and there.port == here.port
 
     def url(self, target: str) -> URL:

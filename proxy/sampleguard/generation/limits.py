@@ -1,0 +1,41 @@
+"""A token limit that the proxy added must not make a valid request fail.
+
+OVMS and vLLM refuse a request whose prompt and limit together exceed the context, before they
+generate anything. If the limit was ours, the request is sent again without it. The server then
+stops at the end of the context, which comes before that limit, so the policy still holds.
+"""
+
+import re
+from contextlib import aclosing
+from dataclasses import replace
+
+from sampleguard.errors import ApiError
+from sampleguard.generation.middleware import Context, Events, Generate
+from sampleguard.sampling import Plan
+from sampleguard.sampling.draft import Change
+from sampleguard.sampling.fields import SPELLINGS
+
+_ABOUT_LENGTH = re.compile(r"max_\w*tokens|max.?tokens|length|context", re.IGNORECASE)
+
+
+def fit(inner: Generate, plan: Plan, context: Context) -> Events:
+    names = SPELLINGS["max_tokens"]
+    if plan.limit and all(plan.request.body.get(name) in (None, -1) for name in names):
+        return _again_without_limit(inner, plan, context)
+    return inner(plan, context)
+
+
+async def _again_without_limit(inner: Generate, plan: Plan, context: Context) -> Events:
+    try:
+        async with aclosing(inner(plan, context)) as events:
+            async for event in events:
+                yield event
+        return
+    except ApiError as error:
+        if error.status != 400 or not _ABOUT_LENGTH.search(error.message):
+            raise
+    body = {name: value for name, value in plan.body.items() if name not in SPELLINGS["max_tokens"]}
+    context.report.changes.append(Change("max_tokens", "removed", "context"))
+    async with aclosing(inner(replace(plan, body=body), context)) as events:
+        async for event in events:
+            yield event

@@ -1,0 +1,181 @@
+"""One profile for each model. Each fact comes from the first of these that has it:
+
+1. The user's policy.
+2. Sampling values that the operator set on the server, such as a Modelfile's.
+3. The bundled policy.
+4. What the server says of the model.
+5. The model's own files.
+"""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from sampleguard.backends import Backend
+from sampleguard.backends.snapshot import Description
+from sampleguard.codec import Json
+from sampleguard.errors import SetupError
+from sampleguard.models.folders import Folders
+from sampleguard.policy import NO_POLICY, Library, Policy, model_files
+from sampleguard.policy.chat_template import ChatTemplate, TemplateError, facts_of
+from sampleguard.policy.model_files import CONFIG, NO_SAMPLING, ModelFiles, valid_values
+from sampleguard.policy.reading import Document
+from sampleguard.policy.resolved import resolve
+from sampleguard.policy.schema import PolicyFile, Values
+
+FROM_TEMPLATE, FROM_SERVER = "the chat template", "the server"
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    policy: Policy = NO_POLICY
+    """The policy files, with what the server and the model's files say laid under them."""
+    template: ChatTemplate | None = None
+    sees_images: bool | None = None
+    architecture: str | None = None
+    tokenizer: Path | None = None
+    variants: Mapping[str, Policy] = field(default_factory=dict)
+    listed_variants: tuple[str, ...] = ()
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """Where each known fact came from."""
+    warnings: tuple[str, ...] = ()
+
+
+class _Layer(NamedTuple):
+    source: str
+    file: PolicyFile
+    name: str | None = None
+
+
+def make_profile(
+    library: Library, backend: Backend, model: str, told: Description, folders: Folders | None
+) -> Profile:
+    """Reads files and renders the template, so a running proxy calls this in a thread."""
+    warnings: list[str] = []
+    documents = library.documents_for(model, [*told.names, model, *told.families])
+    folder, files = _read_files(model, documents, told, folders, warnings)
+    if files:
+        names = [*told.names, files.name, model, *told.families]
+        documents = library.documents_for(model, names)
+        if backend.needs_do_sample and not files.samples:
+            warnings.append(NO_SAMPLING)
+
+    template, sources = None, {}
+    if told.template:  # The server's own is the one that it runs.
+        with contextlib.suppress(TemplateError):
+            template, sources["template"] = ChatTemplate(told.template, told.tokens), FROM_SERVER
+    elif files and files.template:
+        template, sources["template"] = files.template, str(folder)
+    if told.sees_images is not None:
+        sources["images"] = FROM_SERVER
+
+    layers = _layers(library, documents, told, files, template, warnings)
+    policy = _resolve(layers)
+    variants = {
+        name: _resolve([*layers, _Layer("", _file(variant.model_dump(exclude_unset=True)))])
+        for name, variant in policy.settings.variants.items()
+        if variant is not None
+    }
+    own = {name for each in documents if library.is_users(each) for name in each.file.variants}
+    return Profile(
+        policy,
+        template,
+        told.sees_images,
+        files.architecture if files else None,
+        files.tokenizer if files else None,
+        variants,
+        tuple(name for name in variants if name in own or policy.settings.list_variants),
+        _sources(layers) | sources,
+        tuple(warnings),
+    )
+
+
+def by_name(library: Library, model: str) -> Profile:
+    """For a name that the server does not list. It reads nothing."""
+    return Profile(library.policy_for(model))
+
+
+def _read_files(
+    model: str,
+    documents: list[Document],
+    told: Description,
+    folders: Folders | None,
+    warnings: list[str],
+) -> tuple[Path | None, ModelFiles | None]:
+    named = [each for each in documents if each.file.model_folder]
+    try:
+        if named:
+            folder = named[-1].path.parent / Path(named[-1].file.model_folder or "").expanduser()
+        elif folders:
+            folder = folders.of(model)
+        elif told.folder:
+            folder = Path(told.folder)
+        else:
+            return None, None
+        files = model_files.in_folder(folder)
+    except SetupError as error:
+        warnings.append(f"The model's files are not used: {error}.")
+        return None, None
+    if not files.template:
+        warnings.append(f"{folder} has no chat template.")
+    return folder, files
+
+
+def _layers(
+    library: Library,
+    documents: list[Document],
+    told: Description,
+    files: ModelFiles | None,
+    template: ChatTemplate | None,
+    warnings: list[str],
+) -> list[_Layer]:
+    """From the bottom up."""
+    found: list[tuple[str, Json]] = []
+    if files:
+        defaults, invalid = files.defaults()
+        warnings += invalid
+        found += [(CONFIG, {"defaults": defaults}), ("config.json", {"context": files.context})]
+    if template:
+        found.append((FROM_TEMPLATE, facts_of(template)))
+    elif told.thinks is not None:
+        found.append(
+            (FROM_SERVER, {"reasoning": {"when": "by_default" if told.thinks else "never"}})
+        )
+    found.append((FROM_SERVER, {"context": told.context}))
+    served, invalid = valid_values(told.defaults, Values.model_fields, "the server's settings")
+    warnings += invalid
+
+    def policies(*, users: bool) -> list[_Layer]:
+        whose = "your" if users else "the bundled"
+        chosen = (each for each in documents if library.is_users(each) == users)
+        return [_Layer(f"{whose} policy {each.name}", each.file, each.name) for each in chosen]
+
+    return [
+        *(_Layer(source, _file({k: v for k, v in keys.items() if v})) for source, keys in found),
+        *policies(users=False),
+        _Layer(FROM_SERVER, _file({"defaults": served})),
+        *policies(users=True),
+    ]
+
+
+def _file(keys: Json) -> PolicyFile:
+    return PolicyFile.model_validate(keys)
+
+
+def _resolve(layers: list[_Layer]) -> Policy:
+    return resolve([(layer.name, layer.file) for layer in layers])
+
+
+def _sources(layers: list[_Layer]) -> dict[str, str]:
+    """The highest layer that gives each fact."""
+    sources = {}
+    for source, file, _ in layers:
+        for name in (*file.defaults.given, *file.thinking.defaults.given):
+            sources[f"defaults.{name}"] = source
+        for name in file.reasoning.model_fields_set:
+            sources[f"reasoning.{name}"] = source
+        if file.context:
+            sources["context"] = source
+    return sources
