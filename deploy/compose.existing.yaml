@@ -1,4 +1,4 @@
-# The proxy, Prometheus and Grafana, before a server that already runs. See docs/deploy.md.
+# The proxy, Prometheus and Grafana, in front of a server that already runs. See docs/deploy.md.
 name: sampleguard
 
 services:
@@ -9,12 +9,14 @@ services:
       SAMPLEGUARD_UPSTREAM_KEY: ${UPSTREAM_KEY:-}
       SAMPLEGUARD_ADMIN_LISTEN: 0.0.0.0:8401
       SAMPLEGUARD_POLICIES: /etc/sampleguard/policies
+      SAMPLEGUARD_MODELS: /models
     extra_hosts: ["host.docker.internal:host-gateway"]
     ports:
       - ${PUBLISH_ON:-127.0.0.1}:8400:8400
       - 127.0.0.1:8401:8401
     volumes:
       - ./policies:/etc/sampleguard/policies:ro
+      - ${MODEL_PATH:-./models}:/models:ro
       - answers:/var/lib/sampleguard
     read_only: true
     cap_drop: [ALL]

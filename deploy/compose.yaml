@@ -17,6 +17,10 @@ services:
     extends: {file: compose.existing.yaml, service: sampleguard}
     environment:
       SAMPLEGUARD_UPSTREAM: http://openarc:8000
+      SAMPLEGUARD_MODELS: ${MODELS_INDEX:-/models}
+    volumes:
+      - ${MODEL_PATH:?name the folder that holds your models}:/models:ro
+      - openarc:/persist:ro
 
   prometheus:
     extends: {file: compose.existing.yaml, service: prometheus}

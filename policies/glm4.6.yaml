@@ -3,3 +3,6 @@ unless: glm4.6v
 source: "GLM-4.6 model card, general evaluation settings (publisher's example, grade A)"
 defaults: {temperature: 1.0}
 reasoning: {format: think, when: by_default}
+variants:
+  no-thinking: {reasoning: {default: false}}
+  coding: {defaults: {top_p: 0.95, top_k: 40}}

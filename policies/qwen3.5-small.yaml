@@ -5,3 +5,8 @@ defaults: {temperature: 1.0, top_p: 1.0, presence_penalty: 2.0}
 thinking:
   defaults: {top_p: 0.95, presence_penalty: 1.5}
 reasoning: {when: on_request}
+variants:
+  thinking: {reasoning: {default: true}}
+  vision:
+    defaults: {temperature: 0.7, top_p: 0.8, presence_penalty: 1.5}
+    reasoning: {default: false}

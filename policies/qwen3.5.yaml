@@ -12,3 +12,9 @@ template:
   needs_user: true
   tool_arguments: object
   bos: false
+variants:
+  no-thinking: {reasoning: {default: false}}
+  coding:
+    reasoning: {default: true}
+    thinking:
+      defaults: {temperature: 0.6, top_p: 0.95, presence_penalty: 0}

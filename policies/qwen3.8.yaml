@@ -7,3 +7,4 @@ thinking:
   defaults: {presence_penalty: 0}
 reasoning:
   efforts: [low, medium, xhigh]
+variants: {coding: null}  # Its cards have no such preset.

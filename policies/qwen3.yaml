@@ -7,3 +7,5 @@ thinking:
   warn_on_greedy: true
 reasoning: {format: think, when: by_default, slash: anywhere}
 template: {bos: false}
+variants:
+  no-thinking: {reasoning: {default: false}}

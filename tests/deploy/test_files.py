@@ -41,6 +41,15 @@ def test_compose_wires_its_services_together_on_loopback(name):
     assert store == "valkey://valkey:6379"
 
 
+@pytest.mark.parametrize("name", ["compose.yaml", "compose.existing.yaml"])
+def test_compose_mounts_the_models_read_only(name):
+    proxy = compose(name)["sampleguard"]
+    (mount,) = (
+        v for v in proxy["volumes"] if v["target"] == proxy["environment"]["SAMPLEGUARD_MODELS"]
+    )
+    assert (mount["source"], mount["read_only"]) == (str(ROOT), True)
+
+
 def test_compose_gives_openarc_the_gpu_and_no_way_around_the_proxy():
     services = compose("compose.yaml")
     assert services["sampleguard"]["environment"]["SAMPLEGUARD_UPSTREAM"] == "http://openarc:8000"

@@ -47,6 +47,7 @@ spec:
             - {name: SAMPLEGUARD_UPSTREAM, value: "http://127.0.0.1:8000"}
             - {name: SAMPLEGUARD_ADMIN_LISTEN, value: "0.0.0.0:8401"}
             - {name: SAMPLEGUARD_POLICIES, value: /etc/sampleguard/policies}
+            - {name: SAMPLEGUARD_MODELS, value: /models}
           ports:
             - {name: http, containerPort: 8400}
             - {name: admin, containerPort: 8401}
@@ -68,6 +69,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: policies, mountPath: /etc/sampleguard/policies, readOnly: true}
+            - {name: models, mountPath: /models, readOnly: true}
             - {name: answers, mountPath: /var/lib/sampleguard}
       volumes:
         - {name: models, emptyDir: {}}

@@ -1,6 +1,8 @@
 import os
 import sys
+import textwrap
 from collections.abc import Iterator
+from functools import partial
 from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,11 +22,11 @@ _RULES = {
     "greedy": "greedy, as this server takes it",
     "random": "random: a fresh seed for each request",
     "hashed": "hashed to a seed that this server takes",
-    "respelled": "respelled for this server",
+    "respelled": "rewritten for this server",
     "renamed": "renamed for this server",
     "thinking": "the thinking switch",
     "budget": "the policy's thinking budget",
-    "template": "mended for the chat template",
+    "template": "repaired for the chat template",
     "proxy": "done by the proxy",
     "stop": "so that the proxy can stop the reply",
     "tool_calls": "this server's tool calls are only right unstreamed",
@@ -32,6 +34,7 @@ _RULES = {
     "not_enforced": "asked for, and not enforced",
     "reproducible": "for a reproducible answer",
     "null": "this server takes no null",
+    "variant": "the model of which this is a variant",
     "seed": "so that the seed takes effect",
 }
 _WIDEST_VALUE = 32
@@ -43,6 +46,7 @@ def explain(
     *,
     backend: Kind = "generic",
     policies: Annotated[Path | None, Parameter(env_var="SAMPLEGUARD_POLICIES")] = None,
+    models: Annotated[Path | None, Parameter(env_var="SAMPLEGUARD_MODELS")] = None,
     request: str = "{}",
     json: bool = False,
 ) -> int:
@@ -51,11 +55,13 @@ def explain(
     Parameters
     ----------
     model
-        The name that the server has for the model.
+        The name that the server has for the model, or MODEL:VARIANT.
     backend
         The kind of server.
     policies
         A folder of your own policy files.
+    models
+        A folder of model folders, or OpenArc's config file.
     request
         A chat, completions or Responses body, or only the fields of interest, as JSON.
     json
@@ -63,19 +69,29 @@ def explain(
     """
     from sampleguard.apis import CHAT, COMPLETIONS, RESPONSES
     from sampleguard.backends import KINDS
+    from sampleguard.backends.snapshot import Description
     from sampleguard.codec import decode_request
+    from sampleguard.models.folders import Folders
+    from sampleguard.models.profile import make_profile
     from sampleguard.policy import Library
     from sampleguard.sampling import Request, make_plan
 
-    policy = Library.load(policies).policy_for(model)
-    server = KINDS.get(backend, KINDS["generic"])()
+    library, server = Library.load(policies), KINDS.get(backend, KINDS["generic"])()
+    folders = Folders(models) if models else None
+    profile_of = partial(make_profile, library, server, told=Description(), folders=folders)
+    base, _, name = model.rpartition(":")
+    variant = profile_of(base).variant(name) if base else None
+    profile = variant or profile_of(model)
+    renamed = base if variant else None
     try:
         body = decode_request(os.fsencode(request))[0] | {"model": model}
         api = next(
             (api for api in (CHAT, COMPLETIONS, RESPONSES) if api.prompt_field in body), CHAT
         )
         body.setdefault(api.prompt_field, [{"role": "user", "content": "Hello"}])
-        plan = make_plan(Request(api, body, server, policy, model))
+        plan = make_plan(
+            Request(api, body, server, profile.policy, renamed or model, profile, renamed)
+        )
     except ApiError as error:
         print(f"sampleguard: the request is refused with {error.status}: {error}", file=sys.stderr)
         return 1
@@ -84,7 +100,9 @@ def explain(
 
 
 def _as_json(plan: "Plan") -> dict[str, Any]:
-    policy = plan.request.policy
+    from sampleguard.models import summary
+
+    policy, profile = plan.request.policy, plan.request.profile
     return {
         "policy": policy.name,
         "layers": policy.layers,
@@ -94,10 +112,13 @@ def _as_json(plan: "Plan") -> dict[str, Any]:
         "request": plan.body,
         "changes": [{"field": c.field, "value": c.value, "reason": c.reason} for c in plan.changes],
         "ignored": plan.ignored,
+        "facts": [fact._asdict() for fact in summary.facts(profile)],
+        "advice": summary.advice(profile, plan.request.backend),
     }
 
 
 def _as_text(plan: "Plan") -> str:
+    from sampleguard.models import summary
     from sampleguard.policy.catalogue import columns
 
     policy, model = plan.request.policy, plan.request.model
@@ -109,6 +130,9 @@ def _as_text(plan: "Plan") -> str:
         ("Server", f"{plan.request.backend.name}, by {plan.route.path}"),
     ]
     parts = [columns(about), columns([("Field", "Caller", "Sent", "Rule"), *_rows(plan)])]
+    if facts := summary.facts(plan.request.profile):
+        parts.append(columns([("Fact", "Value", "From"), *facts]))
+    parts += map(textwrap.fill, summary.advice(plan.request.profile, plan.request.backend))
     if policy.fault:
         parts.append(f"The budget is not used: {policy.fault[1]}.")
     if not policy.name:

@@ -92,8 +92,8 @@ class InFlight:
             self._error = self._error or error
         finally:
             self.leave()
+        await self._over.wait()  # The owner tells the monitor, and finds out what a failure means.
         if self._error:
-            await self._over.wait()  # The owner finds out what the failure means.
             raise self._error
 
     def leave(self) -> None:

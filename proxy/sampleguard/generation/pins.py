@@ -16,6 +16,7 @@ from typing import Self
 import msgspec
 import structlog
 
+from sampleguard.apis import COMPLETIONS
 from sampleguard.apis.reading import Reader
 from sampleguard.apis.writing import write_whole
 from sampleguard.codec import encode
@@ -23,6 +24,7 @@ from sampleguard.errors import ApiError, refusal
 from sampleguard.events import Event, gather, join
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.watching import Transcript, Watch, faults_in
+from sampleguard.policy.schema import Reasoning
 from sampleguard.sampling import Plan
 from sampleguard.store import Key, Store, StoreError
 from sampleguard.upstream.credentials import Credentials, fingerprint
@@ -162,7 +164,11 @@ def _has_fault(plan: Plan, events: list[Event]) -> bool:
 def key_of(plan: Plan, who: str) -> Key:
     """Hashes all that can affect the answer. After a change here, stored answers no longer hit."""
     request, settings = plan.request, plan.request.policy.settings
-    reasoning = settings.reasoning
+    reasoning, mode = settings.reasoning, [plan.mode.thinks, plan.mode.prefilled]
+    if request.profile.thinking_was_found:
+        # A key must not depend on whether the model's files or its server could be asked.
+        mode = [False if request.api is COMPLETIONS else None, False]
+        reasoning = Reasoning(deliver=reasoning.deliver)
     # Only the top level is sorted: the order of a schema's keys reaches the model.
     body = sorted(
         (name, int(value) if type(value) is float and value.is_integer() else value)
@@ -172,7 +178,7 @@ def key_of(plan: Plan, who: str) -> Key:
     parts = [
         [who, request.backend.name, request.model, request.api.name, _kept_as_stream(plan)],
         [plan.stops, plan.choices, plan.prompts, plan.budget, plan.unfence, settings.mend_tables],
-        [plan.mode.thinks, plan.mode.prefilled],
+        mode,
         [reasoning.format, reasoning.delimiters, reasoning.deliver],
         body,
     ]

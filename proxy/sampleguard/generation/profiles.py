@@ -61,19 +61,21 @@ class Profiles:
         """The model that a name stands for, its profile, and the variant if it names one."""
         base, _, variant = named.rpartition(":")
         if base and named not in (backend.models or ()):
-            profile = await self.of(backend, model := backend.own_name(base))
-            if variant in profile.variants:
-                return model, replace(profile, policy=profile.variants[variant]), variant
+            model = backend.own_name(base)
+            if profile := (await self.of(backend, model)).variant(variant):
+                return model, profile, variant
         model = backend.own_name(named)
         return model, await self.of(backend, model), None
 
-    async def further_names(self, backend: Backend, model: str) -> list[str]:
-        """The names to list for a model, besides its own."""
+    @property
+    def adds_names(self) -> bool:
+        """Whether any model may have names to list besides its own."""
         users = self._policies.library.user.values()
-        if not any(each.file.variants or each.file.list_variants for each in users):
-            return []
-        variants = (await self.of(backend, model)).listed_variants
-        return [f"{model}:{variant}" for variant in variants]
+        return any(each.file.variants or each.file.list_variants for each in users)
+
+    async def further_names(self, model: str) -> list[str]:
+        profile = await self.of(await self._monitor.current(model), model)
+        return [f"{model}:{variant}" for variant in profile.listed_variants]
 
     def model_changed(self, change: ModelChange) -> None:
         if change.new_load:

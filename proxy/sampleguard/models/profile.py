@@ -9,7 +9,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +41,14 @@ class Profile:
     sources: Mapping[str, str] = field(default_factory=dict)
     """Where each known fact came from."""
     warnings: tuple[str, ...] = ()
+
+    @property
+    def thinking_was_found(self) -> bool:
+        """Whether no policy says when the model thinks, and its template or its server does."""
+        return self.sources.get("reasoning.when") in (FROM_TEMPLATE, FROM_SERVER)
+
+    def variant(self, name: str) -> "Profile | None":
+        return replace(self, policy=self.variants[name]) if name in self.variants else None
 
 
 class _Layer(NamedTuple):

@@ -54,6 +54,6 @@ def advice(profile: Profile, backend: Backend) -> list[str]:
     if not profile.policy.name and not profile.policy.plain.defaults.given:
         lines.append(
             "No sampling defaults are known. Give --models, or write a policy that extends a "
-            "bundled one: `sampleguard explain NAME` prints it."
+            "bundled one."
         )
     return lines

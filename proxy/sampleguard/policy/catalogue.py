@@ -18,8 +18,8 @@ A source is grade A if it is the publisher's own text or a verbatim copy, B if i
 second-hand table, and C if it is known only through quotations. Where a source gives no value, the
 policy gives none, and the server's own applies.
 
-| Policy | Names | Thinks | Defaults | Source |
-|---|---|---|---|---|
+| Policy | Names | Thinks | Defaults | Variants | Source |
+|---|---|---|---|---|---|
 """
 
 
@@ -45,6 +45,7 @@ def as_markdown(library: Library) -> str:
             _names(document),
             _thinking(policy),
             _defaults(policy),
+            ", ".join(f"`{name}`" for name, each in policy.settings.variants.items() if each),
             policy.settings.source or "",
         )
         for document, policy in _entries(library, library.bundled)

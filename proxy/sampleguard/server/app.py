@@ -13,7 +13,7 @@ from sampleguard.apis import api_at, plain_path
 from sampleguard.errors import ApiError, SetupError
 from sampleguard.generation.core import Core
 from sampleguard.policy import Library
-from sampleguard.server import client_io
+from sampleguard.server import client_io, listing
 from sampleguard.server.admin import Admin, is_ours
 from sampleguard.server.handler import Handler
 from sampleguard.server.metrics import Metrics, Shown
@@ -63,7 +63,11 @@ class Proxy:
                 return await self._handler.handle(request, api, full=full)
             if full:
                 raise client_io.overloaded(settings)
-            return await self._relay.forward(request, self._relay.target_of(request))
+            lists_models = request.method == "GET" and path in listing.PATHS
+            if lists_models and self.core.profiles.adds_names and not settings.observe:
+                edit = partial(listing.with_further_names, self.core.profiles)
+                return await self._relay.forward_edited(request, edit)
+            return await self._relay.forward(request, await self._relay.target_of(request))
         except ApiError as error:
             return client_io.error_response(error)
         finally:

@@ -72,7 +72,19 @@ def _model(model: Json, up: bool) -> _Markup:
     )
     tables = (_table(title, model[key], label) for key, title, label in _TABLES if model[key])
     heading = _tag("header", _tag("h2", model["name"]), *badges, _tag("span.faint", about))
-    return _tag("section", heading, *notices, _tag("div.counts", *tables))
+    advice = (_tag("p.advice.faint", line) for line in model["advice"])
+    counts = _tag("div.counts", *_facts(model["facts"]), *tables)
+    return _tag("section", heading, *notices, *advice, counts)
+
+
+def _facts(facts: list[Json]) -> list[_Markup]:
+    rows = [
+        _tag(
+            "tr", _tag("td", f"{each['fact']}: {each['value']}"), _tag("td.source", each["source"])
+        )
+        for each in facts
+    ]
+    return [_tag("div", _tag("h3", "Known, and from where"), _tag("table", *rows))] if rows else []
 
 
 def _when(moment: str) -> str:

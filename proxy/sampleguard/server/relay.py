@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
 import aiohttp
@@ -60,8 +60,29 @@ class Relay:
         async with upstream:
             return await self._pass_back(request, upstream, tap)
 
-    def target_of(self, request: web.BaseRequest) -> str:
+    async def forward_edited(
+        self, request: web.BaseRequest, edit: Callable[[bytes], Awaitable[bytes]]
+    ) -> web.StreamResponse:
+        """For a GET with a small reply, which is passed through `edit` if it succeeds."""
+        try:
+            async with self._client.session(reuse=False).get(
+                self._client.address.url(await self.target_of(request)),
+                headers=end_to_end(request.headers, same_body=False),
+                allow_redirects=False,
+            ) as upstream:
+                if upstream.status != 200:
+                    return await self._pass_back(request, upstream, None)
+                body = await upstream.read()
+        except TRANSPORT_ERRORS as error:
+            raise self._monitor.connection_failed(error) from error
+        headers = end_to_end(upstream.headers, same_body=False)
+        return web.Response(body=await edit(body), headers=headers)
+
+    async def target_of(self, request: web.BaseRequest) -> str:
         target = raw_target(request)
+        if not self._monitor.backend:
+            with contextlib.suppress(ApiError):
+                await self._monitor.current()
         backend = self._monitor.backend
         if backend and target.partition("?")[0].removeprefix("/v1/") in backend.other_routes:
             return backend.prefix + target.removeprefix("/v1")

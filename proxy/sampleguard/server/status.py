@@ -4,7 +4,9 @@ from collections import defaultdict
 from datetime import UTC, datetime
 
 from sampleguard.codec import Json
+from sampleguard.models import summary
 from sampleguard.server.metrics import COUNTERS, Metrics, Shown
+from sampleguard.upstream.monitor import UNKNOWN
 
 _COUNTERS = ("requests", "changes", "ignored", "errors", "repeats", "reply_faults")
 
@@ -27,14 +29,24 @@ def status(shown: Shown, metrics: Metrics) -> Json:
                 "name": model,
                 "listed": model in monitor.states,
                 "state": monitor.states.get(model),
-                "policy": shown.policies.library.policy_for(model).name
-                if model in monitor.states
-                else None,
+                **_profile(shown, model),
                 "findings": _findings(shown, model),
                 **{counter: counts[model, counter] for counter in _COUNTERS},
             }
             for model in dict.fromkeys([*monitor.states, *(model for model, _ in counts)])
         ],
+    }
+
+
+def _profile(shown: Shown, model: str) -> Json:
+    backend = shown.monitor.backend
+    if not backend or model not in shown.monitor.states or model == UNKNOWN:
+        return {"policy": None, "facts": [], "advice": []}
+    profile = shown.profiles.at_hand(model)
+    return {
+        "policy": profile.policy.name,
+        "facts": [fact._asdict() for fact in summary.facts(profile)],
+        "advice": summary.advice(profile, backend),
     }
 
 

@@ -1,0 +1,20 @@
+"""The server's list of models, with the further names that policies give them."""
+
+from sampleguard.codec import as_object, as_objects, as_text, decode, encode
+from sampleguard.generation.profiles import Profiles
+
+PATHS = ("/models", "/v1/models", "/v3/models")
+
+
+async def with_further_names(profiles: Profiles, body: bytes) -> bytes:
+    try:
+        listing = as_object(decode(body))
+    except ValueError:
+        return body
+    models = as_objects(listing.get("data"))
+    taken = {as_text(model.get("id")) for model in models}
+    entries = []
+    for model in models:
+        names = await profiles.further_names(as_text(model.get("id")))
+        entries += [model, *(model | {"id": name} for name in names if name not in taken)]
+    return body if len(entries) == len(models) else encode(listing | {"data": entries})
