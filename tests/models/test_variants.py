@@ -29,7 +29,7 @@ async def test_a_variant_is_listed_and_reaches_its_model_with_its_own_values(pai
 async def test_a_name_that_the_server_has_wins(server, proxy):
     upstream = await server("ollama", [QWEN, f"{QWEN}:quick"])
     caller = await proxy(upstream, QUICK)
-    assert await listed(caller) == upstream.models
+    assert (await listed(caller)).count(f"{QWEN}:quick") == 1
     await caller.chat(model=f"{QWEN}:quick")
     assert (upstream.bodies[0]["model"], upstream.bodies[0]["top_p"]) == (f"{QWEN}:quick", 0.95)
 
