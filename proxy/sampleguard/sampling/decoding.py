@@ -1,0 +1,116 @@
+"""Decodes an image with Pillow as the server will, and remembers the outcome by the URL's hash."""
+
+import base64
+import hashlib
+import io
+import threading
+import warnings
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# A JPEG is checked at an eighth of its width. Any other image takes up to 4 bytes a pixel here.
+_MOST_JPEG_PIXELS = 120_000_000
+_MOST_PIXELS = 52_000_000
+# Qwen's vision encoders raise on an image that is thinner than this.
+_MOST_ASPECT = 200
+_MOST_REMEMBERED = 4096
+
+
+class Unusable(Exception):
+    """The text describes the part, as in "an image that is damaged". It quotes no caller."""
+
+
+class _Outcome(NamedTuple):
+    fault: str = ""
+    format: str = ""
+    respell: bool = False
+    """The server would drop this URL, or decode its base64 wrongly."""
+    stretch_to: tuple[int, int] | None = None
+
+
+_outcomes: dict[bytes, _Outcome] = {}
+_lock = threading.Lock()
+
+
+def sound_url(url: str) -> str:
+    """This data URL or bare base64, as a URL that the server can use. Raises Unusable."""
+    key = hashlib.sha256(url.encode()).digest()
+    if (outcome := _outcomes.get(key)) is None:
+        outcome = _examine(url)
+        with _lock:
+            _outcomes[key] = outcome
+            if len(_outcomes) > _MOST_REMEMBERED:
+                del _outcomes[next(iter(_outcomes))]
+    if outcome.fault:
+        raise Unusable(outcome.fault)
+    if outcome.stretch_to:
+        stretched = io.BytesIO()
+        _open(payload(url)).convert("RGB").resize(outcome.stretch_to).save(stretched, "PNG")
+        return _data_url("png", stretched.getvalue())
+    return _data_url(outcome.format, payload(url)) if outcome.respell else url
+
+
+def payload(url: str) -> bytes:
+    """Also takes base64 that is URL-safe, percent-encoded or unpadded. Raises ValueError."""
+    text = unquote(url.partition(",")[2] or url).replace("-", "+").replace("_", "/")
+    return base64.b64decode(text + "==")
+
+
+def _examine(url: str) -> _Outcome:
+    from PIL.Image import DecompressionBombError
+
+    try:
+        data = payload(url)
+    except ValueError:
+        return _Outcome("an image that is not valid base64")
+    most = _MOST_JPEG_PIXELS if data.startswith(b"\xff\xd8") else _MOST_PIXELS
+    too_large = _Outcome(f"an image of more than {most // 10**6} megapixels")
+    try:
+        with _open(data) as image:
+            width, height = image.size
+            if width * height > most:
+                return too_large
+            image.draft(None, (1, 1))
+            image.crop((0, 0, 1, 1)).convert("RGB")  # Cropping decodes the whole image first.
+    except DecompressionBombError:
+        return too_large
+    except Exception:  # Pillow's decoders raise many kinds.
+        return _Outcome("an image that is damaged, or in a format such as HEIC or SVG")
+    least = max(width, height) // _MOST_ASPECT + 1
+    size = (max(width, least), max(height, least))
+    if size[0] * size[1] > most:
+        return _Outcome("an image that is too long and thin")
+    stretch_to = None if size == (width, height) else size
+    return _Outcome("", (image.format or "png").lower(), not _is_read_as(url, data), stretch_to)
+
+
+def _is_read_as(url: str, data: bytes) -> bool:
+    try:
+        return url.startswith("data:image/") and base64.b64decode(url.partition(",")[2]) == data
+    except ValueError:
+        return False
+
+
+def _open(data: bytes) -> "Image":
+    from PIL import Image
+
+    return Image.open(io.BytesIO(data), formats=_formats())
+
+
+@cache
+def _formats() -> list[str]:
+    from PIL import Image
+
+    Image.init()
+    # Pillow warns of large or odd images, and a warning may quote the image's metadata.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    # For EPS it would run Ghostscript on the caller's data, and IPTC can wrap an EPS file.
+    return [name for name in Image.ID if name not in ("EPS", "IPTC")]
+
+
+def _data_url(image_format: str, data: bytes) -> str:
+    return f"data:image/{image_format};base64,{base64.b64encode(data).decode()}"
