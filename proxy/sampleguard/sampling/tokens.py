@@ -1,0 +1,109 @@
+"""How many tokens a request's prompt has: counted with the model's tokenizer, or estimated."""
+
+import re
+import threading
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import structlog
+
+from sampleguard.codec import Json, as_objects, as_text, encode
+from sampleguard.sampling import parts
+
+if TYPE_CHECKING:
+    from tokenizers import CompiledTokenizer
+
+log = structlog.get_logger()
+
+_MOST_TOKENIZED = 2 << 20
+"""In characters. Tokenizing takes time and memory, so any more text is estimated."""
+_SLICE = 1 << 15
+_BYTES_A_TOKEN = 4
+_TOKENS_A_MESSAGE = 4
+_TOKENS_AN_IMAGE = 1000
+_CJK = "\u3040-\u30ff\u4e00-\u9fff"
+# Tokenizers split at least this often. Spaces and punctuation count as nothing, because one
+# token can hold a long run of them.
+_PIECE = re.compile(rf"[{_CJK}]{{1,6}}|\d{{1,3}}|[^\W\d_][^\s!-&(-@\[-`{{-~{_CJK}]{{0,31}}")
+_IMAGE_DATA = re.compile(r'data:image/[^",]{0,100},[^"]*')
+_loading = threading.Lock()
+
+
+class Count(NamedTuple):
+    tokens: int
+    """The best figure that there is."""
+    at_least: int
+    exact: bool
+
+
+def count(body: Json, prompt: str | None, tokenizer: Path | None) -> Count:
+    """Count a chat or completions body. `prompt` is the rendered conversation, if there is one.
+
+    This may read the tokenizer's file and take a second, so call it off the event loop.
+    """
+    messages = as_objects(body.get("messages"))
+    images = sum(parts.is_media(part) for each in messages for part in parts.parts_of(each))
+    uncertain = images * _TOKENS_AN_IMAGE
+    if prompt is not None:
+        text = _IMAGE_DATA.sub("", prompt) if images else prompt
+    elif messages:
+        # Some templates leave out tools and calls, so these are no part of the lower bound.
+        text = "\n".join(map(_kept_text, messages))
+        optional = [body.get("tools"), *(each.get("tool_calls") for each in messages)]
+        uncertain += sum(len(encode(each)) for each in optional if each) // _BYTES_A_TOKEN
+        uncertain += len(messages) * _TOKENS_A_MESSAGE
+    else:
+        text = as_text(body.get("prompt"))
+
+    counted = 0
+    if tokenizer and (loaded := _tokenizer(tokenizer)):
+        encoding = loaded.encode(text[:_MOST_TOKENIZED], add_special_tokens=False)
+        counted, text = len(encoding.ids), text[_MOST_TOKENIZED:]
+    fewest = _fewest_tokens(text)
+    likely = max(fewest, len(text.encode()) // _BYTES_A_TOKEN)
+    return Count(counted + likely + uncertain, counted + fewest, not (text or uncertain))
+
+
+def _kept_text(message: Json) -> str:
+    texts = (
+        parts.text_in(part) or "" for part in parts.parts_of(message) if not parts.is_thinking(part)
+    )
+    text = as_text(message.get("content")) or " ".join(texts)
+    # Templates drop the thinking of past turns.
+    return text.rpartition("</think>")[2] if message.get("role") == "assistant" else text
+
+
+def _fewest_tokens(text: str) -> int:
+    # In slices, because a search lets no other thread run.
+    pieces = sum(len(_PIECE.findall(text, at, at + _SLICE)) for at in range(0, len(text), _SLICE))
+    return pieces * 9 // 10  # A few tokens do span two words.
+
+
+def _tokenizer(path: Path) -> "CompiledTokenizer | None":
+    try:
+        status = path.stat()
+        version = (status.st_mtime_ns, status.st_size)
+    except OSError:
+        version = None
+    with _loading:
+        return _load(path, version)
+
+
+@lru_cache(8)
+def _load(path: Path, version: tuple[int, int] | None) -> "CompiledTokenizer | None":
+    """`version` is only part of the cache's key, so that a file that changes is read again."""
+    try:
+        from tokenizers import CompiledTokenizer, Tokenizer  # noqa: F401  # It is new in 1.0.
+    except ImportError:
+        log.info("tokens are estimated; install sampleguard[tokenizers] to count them")
+        return None
+    try:
+        tokenizer = Tokenizer.from_file(path)
+        tokenizer.truncation = tokenizer.padding = None
+        return tokenizer.compile()
+    except (OSError, ValueError) as error:
+        log.warning(
+            "tokens are estimated; the tokenizer is unreadable", file=str(path), cause=str(error)
+        )
+        return None
