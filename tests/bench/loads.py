@@ -1,10 +1,8 @@
 """What the benchmarks send, and how they read a process's cost."""
 
 import asyncio
-import base64
 import json
 import os
-import random
 import secrets
 import sys
 import time
@@ -14,6 +12,7 @@ import aiohttp
 import psutil
 
 from tests.bench.upstream import MODEL
+from tests.support.images import data_url, image_bytes, image_part
 from tests.support.programs import free_port, started
 
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one.
@@ -40,8 +39,7 @@ def stream(tokens, pause=0, **fields):
 
 
 def image(megabytes=4):
-    data = base64.b64encode(b"\x89PNG" + random.randbytes(megabytes * 750_000)).decode()
-    return chat([{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}])
+    return chat([image_part(data_url(image_bytes(size=(500, 500 * megabytes))))])
 
 
 async def send(url, bodies, at_once=1):
