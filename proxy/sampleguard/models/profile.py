@@ -41,6 +41,8 @@ class Profile:
     sources: Mapping[str, str] = field(default_factory=dict)
     """Where each known fact came from."""
     warnings: tuple[str, ...] = ()
+    can_think: bool | None = None
+    """Whether the server is able to switch its thinking on. None if the server does not say."""
 
     @property
     def thinking_was_found(self) -> bool:
@@ -97,6 +99,7 @@ def make_profile(
         tuple(name for name in variants if name in own or policy.settings.list_variants),
         _sources(layers) | sources,
         tuple(warnings),
+        can_think=told.thinks,
     )
 
 
@@ -147,10 +150,8 @@ def _layers(
         found += [(CONFIG, {"defaults": defaults}), ("config.json", {"context": files.context})]
     if template:
         found.append((FROM_TEMPLATE, facts_of(template)))
-    elif told.thinks is not None:
-        found.append(
-            (FROM_SERVER, {"reasoning": {"when": "by_default" if told.thinks else "never"}})
-        )
+    elif told.thinks:  # A model that the server cannot switch may still write think tags.
+        found.append((FROM_SERVER, {"reasoning": {"when": "by_default"}}))
     found.append((FROM_SERVER, {"context": told.context}))
     served, invalid = valid_values(told.defaults, Values.model_fields, "the server's settings")
     warnings += invalid
@@ -163,9 +164,18 @@ def _layers(
     return [
         *(_Layer(source, _file({k: v for k, v in keys.items() if v})) for source, keys in found),
         *policies(users=False),
-        _Layer(FROM_SERVER, _file({"defaults": served})),
+        _Layer(FROM_SERVER, _file({"defaults": _unless_preset(served, policies(users=False))})),
         *policies(users=True),
     ]
+
+
+def _unless_preset(served: Json, bundled: list[_Layer]) -> Json:
+    """Values that only repeat one mode's preset are the publisher's, and not for the other mode."""
+    policy = _resolve(bundled)
+    for preset in (policy.thinking.defaults.given, policy.plain.defaults.given):
+        if all(preset.get(name, value) == value for name, value in served.items()):
+            return {name: value for name, value in served.items() if name not in preset}
+    return served
 
 
 def _file(keys: Json) -> PolicyFile:
