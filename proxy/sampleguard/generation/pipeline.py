@@ -41,7 +41,7 @@ class Pipeline:
         request, owner = plan.request, Owner(self._sender)
         rewritten = request.api.rewritable and not plan.verbatim
         cancels = request.backend.cancels
-        can_stop = cancels and not self._sender.settings.drains(cancels)
+        can_stop = cancels and plan.asks_for_stream and not self._sender.settings.drains(cancels)
         middleware = (  # From the outside in, each with whether this plan needs it.
             (self._pins.pin, plan.reproducible == "pinned" and not plan.verbatim),
             (owner.hold, True),
