@@ -32,6 +32,10 @@ class Api:
         """Whether the request asks for JSON or another constrained format."""
         return as_object(body.get("response_format")).get("type") not in (None, "text")
 
+    def nested_fields(self, body: Json) -> list[str]:
+        """The dotted names of what the request asks for below its top level."""
+        return []
+
     def error_body(self, error: ApiError) -> Json:
         ours = {"type": error_type(error.status), "param": error.param, "code": error.code}
         theirs = {key: value for key, value in error.theirs.items() if value is not None}

@@ -34,13 +34,20 @@ class Responses(Api):
         return Event((delta,), _usage(as_object(document.get("response"))), {}, raw)
 
     def wants_structure(self, body: Json) -> bool:
-        wanted = as_object(as_object(body.get("text")).get("format"))
-        return wanted.get("type") not in (None, "text") or super().wants_structure(body)
+        return _has_format(body) or super().wants_structure(body)
+
+    def nested_fields(self, body: Json) -> list[str]:
+        return ["text.format"] if _has_format(body) else []
 
     def error_frame(self, error: ApiError) -> bytes:
         # The API's own event is flat. The SDKs raise only on an `error` key, so it has both.
         body = self.error_body(error)
         return sse.frame(body["error"] | body | {"type": "error"}, "error")
+
+
+def _has_format(body: Json) -> bool:
+    wanted = as_object(as_object(body.get("text")).get("format"))
+    return wanted.get("type") not in (None, "text")
 
 
 def _read_output(response: Json) -> Delta:

@@ -116,9 +116,10 @@ def _normalise(draft: Draft, asked: Mapping[str, fields.Asked]) -> None:
 
 def _without_effect(draft: Draft) -> list[str]:
     """Fields that the server ignores, and that no rule has dealt with."""
+    nested = [name for name in draft.api.nested_fields(draft.body) if name in draft.ignored_fields]
     if draft.ignored_fields.isdisjoint(draft.body):
-        return []
-    return [
+        return nested
+    return nested + [
         name
         for name, value in draft.body.items()
         if name in draft.ignored_fields
