@@ -1,9 +1,10 @@
-"""llama.cpp, vLLM and Ollama: their spellings, what they ignore, and how they fail."""
+"""OVMS, llama.cpp, vLLM and Ollama: their spellings, what they ignore, and how they fail."""
 
 import pytest
+from aiohttp import web
 
 from tests.support.data import recordings
-from tests.support.servers import DONE, chunk, event, recorded, stream, whole
+from tests.support.servers import DONE, chunk, completes, event, recorded, says, stream, whole
 
 POSTS = [
     pytest.param(kind, exchange, id=f"{kind}: {exchange['about']}")
@@ -77,3 +78,73 @@ async def test_ollamas_native_routes_pass_through(pair):
     answer = await caller.post("/api/chat", body)
     assert upstream.bodies == [body]
     assert "X-Sampleguard-Policy" not in answer.headers
+
+
+@pytest.mark.parametrize(("kind", "path"), [("llama.cpp", ""), ("vllm", "/v1")])
+async def test_completions_with_no_prefix_is_llama_cpps_native_route(pair, kind, path):
+    upstream, caller = await pair(kind, script=completes("B"))
+    answer = await caller.post("/completions", {"prompt": "A", "n_predict": 1})
+    assert [r.path for r in upstream.requests if r.method == "POST"] == [f"{path}/completions"]
+    assert ("X-Sampleguard-Changes" in answer.headers) == bool(path)
+
+
+async def test_the_proxy_is_ready_only_when_ovms_is(pair):
+    upstream, caller = await pair("ovms")
+    for status in (503, 200):
+
+        async def ready(_, status=status):
+            return web.Response(status=status)
+
+        upstream.routes["/v2/health/ready"] = ready
+        assert (await caller.get("/sampleguard/readyz")).status == status
+
+
+@pytest.mark.parametrize("fields", [{"logprobs": True}, {"best_of": 2}, {"logprobs": False}])
+async def test_ovms_is_not_asked_for_a_stream_that_it_would_refuse(pair, fields):
+    upstream, caller = await pair("ovms", "qwen3-8b", says("One", ".", " Two"))
+    assert (await caller.chat(stop=".", **fields)).content == "One"
+    assert upstream.bodies[0].get("stream", False) == (not any(fields.values()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "ignored"),
+    [
+        ("ovms", {"text": {"format": {"type": "json_schema"}}}, "text.format"),
+        ("ovms", {"text": {"format": {"type": "text"}}}, None),
+        ("vllm", {"text": {"format": {"type": "json_schema"}}, "min_p": 0.1}, None),
+    ],
+)
+async def test_what_responses_ignores_is_reported(pair, kind, fields, ignored):
+    _, caller = await pair(kind)
+    answer = await caller.post("/v1/responses", {"model": "smol", "input": "Hi", **fields})
+    assert answer.headers.get("X-Sampleguard-Ignored") == ignored
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_an_answer_whose_reasoning_vllm_left_out_is_content(pair, streamed):
+    _, caller = await pair("vllm", "qwen3.5-4b", says("Two", " and", finish="length"))
+    answer = await caller.chat(include_reasoning=False, stream=streamed)
+    assert answer.parts() == ("", "Two and", "length")
+
+
+async def test_vllm_gets_no_temperature_above_2(pair):
+    upstream, caller = await pair("vllm", policy="match: smol\ndefaults: {temperature: 3}")
+    assert (await caller.chat(temperature=2.5)).error["param"] == "temperature"
+    await caller.chat()
+    assert upstream.bodies == [caller.body()]
+
+
+@pytest.mark.parametrize(("kind", "most"), [("vllm", 4), ("ovms", 16)])
+async def test_the_proxy_applies_more_stop_strings_than_the_server_takes(pair, kind, most):
+    upstream, caller = await pair(kind, script=says("One", ".", " Two"))
+    stops = [f"<{number}>" for number in range(most)]
+    await caller.chat(stop=stops)
+    assert (await caller.chat(stop=[*stops, "."])).content == "One"
+    assert [body.get("stop") for body in upstream.bodies] == [stops, None]
+
+
+async def test_a_thinking_budget_holds_where_ovms_cannot_stream(pair):
+    policy = "match: qwen3-8b\nreasoning: {budget: 3}"
+    upstream, caller = await pair("ovms", "qwen3-8b", says("<think>", *"abcdef"), policy=policy)
+    await caller.chat(logprobs=True)
+    assert (upstream.bodies[0].get("stream"), upstream.bodies[0].get("max_tokens")) == (None, 3)

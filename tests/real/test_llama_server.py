@@ -9,7 +9,7 @@ from tests.support.programs import command, free_port, program, started
 
 pytestmark = pytest.mark.real
 
-MODEL = "SmolLM2-135M-Instruct"
+MODEL = "coder"
 KEY = {"Authorization": "Bearer none"}
 
 
@@ -89,3 +89,18 @@ async def test_the_doctor_finds_that_its_sampling_works(llama):
     assert (result.returncode, report["backend"]) == (0, "llama.cpp"), checks
     assert checks["repetition_penalty"] == ("broken", "works")
     assert {checks[name] for name in ("randomness", "temperature", "stop")} == {("works", "works")}
+
+
+async def test_an_alias_is_known_by_its_file_and_its_template(caller):
+    core = caller.proxy.core
+    backend = await core.monitor.refresh()
+    profile = await core.profiles.of(backend, MODEL)
+    assert (profile.policy.name, profile.policy.settings.context) == ("smollm2", 1024)
+    assert "<|im_start|>" in profile.template.source
+    await caller.chat(KEY, max_tokens=1)
+    assert await core.monitor.refresh() is backend
+
+
+async def test_its_native_completions_keeps_its_own_reply(caller):
+    answer = await caller.post("/completions", {"prompt": "A", "n_predict": 1}, headers=KEY)
+    assert answer.json["tokens_predicted"] == 1

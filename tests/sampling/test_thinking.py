@@ -1,6 +1,8 @@
 import pytest
+from aiohttp import web
 
 from tests.support.callers import HI
+from tests.support.servers import whole
 
 QWEN = "qwen3.8-27b-int4"
 OFF = [
@@ -10,6 +12,7 @@ OFF = [
     {"enable_thinking": False},
     {"think": False},
     {"thinking": {"type": "disabled"}},
+    {"thinking": {"type": "between_tools"}},
     {"reasoning_effort": "none"},
     {"reasoning": {"effort": "none"}},
     {"reasoning": {"enabled": False}},
@@ -109,3 +112,63 @@ async def test_a_required_tool_means_no_thinking_on_openarc(pair):
     _, caller = await pair("openarc", QWEN)
     answer = await caller.chat(tools=[{"type": "function"}], tool_choice="required")
     assert answer.headers["X-Sampleguard-Policy"] == "qwen3.8; mode=non-thinking"
+
+
+@pytest.mark.parametrize("model", ["gemma-4-31b", "qwen3.5-2b"])
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("ollama", "thinking"), ("llama.cpp", "thinking"), ("vllm", "non-thinking")]
+)
+async def test_some_servers_turn_thinking_on_when_nobody_asks(pair, kind, mode, model):
+    _, caller = await pair(kind, model)
+    assert (await caller.chat()).headers["X-Sampleguard-Policy"].endswith(f"mode={mode}")
+    off = await caller.chat(think=False)
+    assert off.headers["X-Sampleguard-Policy"].endswith("mode=non-thinking")
+
+
+@pytest.mark.parametrize("kind", ["ollama", "llama.cpp"])
+async def test_thinking_that_nobody_asked_for_is_not_made_the_answer(pair, kind):
+    _, caller = await pair(kind, "gemma-4-31b", lambda _: whole(reasoning="Hm", content=""))
+    assert (await caller.chat()).parts() == ("Hm", "", "stop")
+
+
+@pytest.mark.parametrize(
+    ("model", "engine", "mode"),
+    [
+        ("qwen3.5-2b", "vlm", "thinking"),
+        ("qwen3.5-2b", "llm", "non-thinking"),
+        ("gemma-4-31b", "vlm", "non-thinking"),
+    ],
+)
+async def test_openarcs_vision_engine_makes_qwen_think(server, proxy, model, engine, mode):
+    async def status(_):
+        return web.json_response({"models": [{"model_name": model, "model_type": engine}]})
+
+    upstream = await server("openarc", [model])
+    upstream.routes["/openarc/status"] = status
+    answer = await (await proxy(upstream)).chat()
+    assert answer.headers["X-Sampleguard-Policy"].endswith(f"mode={mode}")
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "asked", "sent"),
+    [
+        ("ovms", "qwen3-8b", {"effort": "none"}, None),
+        ("ovms", "qwen3-8b", {"effort": "none", "summary": "auto"}, {"summary": "auto"}),
+        ("ovms", "smol", {"effort": "minimal"}, {"effort": "low"}),
+        ("ovms", QWEN, {"effort": "xhigh"}, {"effort": "high"}),
+        ("vllm", QWEN, {"effort": "high"}, {"effort": "xhigh"}),
+        ("vllm", "gpt-oss-20b", {"effort": "none"}, {"effort": "low"}),
+        ("vllm", "qwen3-8b", {"effort": "none"}, {"effort": "none"}),
+        ("llama.cpp", "qwen3-8b", {"effort": "none", "enabled": True}, {"enabled": True}),
+    ],
+)
+async def test_the_effort_that_responses_reads_itself_is_fitted(pair, kind, model, asked, sent):
+    upstream, caller = await pair(kind, model)
+    await caller.post("/v1/responses", {"model": model, "input": "Hi", "reasoning": asked})
+    assert upstream.bodies[0].get("reasoning") == sent
+
+
+async def test_ollamas_messages_is_told_off_in_the_one_word_that_it_knows(pair):
+    upstream, caller = await pair("ollama", QWEN)
+    await caller.post("/v1/messages", caller.body(thinking={"type": "between_tools"}))
+    assert upstream.bodies[0]["thinking"] == {"type": "disabled"}

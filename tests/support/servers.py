@@ -151,6 +151,10 @@ class Server:
         self.version = version
         self.script = script or (openarc_says if kind == "openarc" else says)("Twelve", ".")
         self.key = None
+        self.listed = {}
+        """By model, further fields of its entry in the list."""
+        self.told = {}
+        """Fields of llama.cpp's /props or Ollama's /api/show."""
         self.routes = {}
         """Handlers by path, which come before all else."""
         self.get_gate = None
@@ -186,6 +190,7 @@ class Server:
         owner = {"openarc": "OpenArc", "ovms": "OVMS", "llama.cpp": "llamacpp"}.get(self.kind)
         names = self.openarc.listed if self.kind == "openarc" else self.models
         data = [{"id": name, "object": "model", "owned_by": owner or self.kind} for name in names]
+        data = [entry | self.listed.get(entry["id"], {}) for entry in data]
         listing = document({"object": "list", "data": data})
         if self.kind == "ovms":
             about = document({"name": "OpenVINO Model Server", "version": self.version})
@@ -193,6 +198,10 @@ class Server:
         gets = {"/version": document({"version": "0.18.0"})} if self.kind == "vllm" else {}
         if self.kind in ("openarc", "llama.cpp", "ollama"):
             gets = _recorded_gets(self.kind)
+        if self.kind == "llama.cpp":
+            props = json.loads(gets["/props"].pieces[0])
+            del props["chat_template"]  # SmolLM2's would contradict a test's choice of model.
+            gets["/props"] = document(props | self.told)
         if self.kind == "openarc":
             readiness = self.openarc.readiness()
             gets["/readyz"] = document(readiness, 200 if readiness["ready"] else 503)
@@ -212,6 +221,8 @@ class Server:
             if self.get_gate:
                 await self.get_gate.wait()
             return await self._send(request, reply)
+        if request.path == "/api/show":
+            return await self._send(request, document(self.told or {"details": {}}))
         self.raw = await request.content.read()
         body = json.loads(self.raw)
         own = request.headers.get("User-Agent", "").startswith("sampleguard-probe")

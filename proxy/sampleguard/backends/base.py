@@ -6,7 +6,7 @@ the monitor makes a new instance.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -67,6 +67,10 @@ class Backend:
     default_prefix: str = "/v1"
     other_routes: tuple[str, ...] = ()
     """Routes besides generation that callers look for under /v1, and it keeps under its prefix."""
+    native_routes: tuple[str, ...] = ()
+    """Paths that look like a generation API's, but have a format of the server's own."""
+    ready_path: str | None = None
+    """A path that answers 503 until it can generate, if its other routes answer before that."""
     ignores: Mapping[str, frozenset[str]] = {
         "chat": frozenset(),
         "completions": frozenset(),
@@ -87,6 +91,9 @@ class Backend:
     greedy_choices: bool = True
     """Whether it takes `n` with greedy decoding."""
     takes_null: bool = True
+    most_stops: float = math.inf
+    not_in_stream: tuple[str, ...] = ()
+    """Fields that it refuses in a request for a stream."""
     default_limit: int | None = None
     implied_tag: str = ""
     any_name: bool = False
@@ -95,6 +102,8 @@ class Backend:
     """It refuses a name that it does not serve."""
     effort_field: Literal["kwargs", "top"] = "kwargs"
     """Where it reads the thinking switch: in chat_template_kwargs, or as `reasoning_effort`."""
+    own_efforts: Mapping[str, tuple[str, ...]] = {}
+    """The APIs on which it also reads `reasoning.effort` itself, with the values that it takes."""
     budget_fields: tuple[str, ...] = ()
     history_reasoning: str = "reasoning_content"
     """The key under which it reads the reasoning of past turns."""
@@ -176,10 +185,17 @@ class Backend:
     def read(cls, answers: Answers) -> Snapshot:
         for path in Backend.probes:
             if (found := listed(answers[path])) is not None:
-                models = {as_text(model.get("id")): Model() for model in found}
+                models = {
+                    as_text(model.get("id")): cls.read_model(model, answers) for model in found
+                }
                 prefix = path.removesuffix("/models")
                 return Snapshot(prefix=prefix, models=models, health_paths=(path,))
         return Snapshot(wants_key=answers[MODELS].status in (401, 403))
+
+    @classmethod
+    def read_model(cls, entry: Json, answers: Answers) -> Model:
+        """From one entry of its list. Read only fields that stay the same between two polls."""
+        return Model()
 
     def own_name(self, model: str) -> str:
         """The server's name for the model that a request for `model` reaches."""
@@ -197,14 +213,22 @@ class Backend:
     def describe(self, model: str, answer: Answer) -> Description:
         """`answer` is to the question, and is a 404 if none was asked."""
         listing = (self.models or {}).get(model, Model())
-        return Description(context=listing.context, sees_images=listing.sees_images)
+        names = (listing.source,) if listing.source else ()
+        return Description(names, context=listing.context, sees_images=listing.sees_images)
 
     def check(self, body: Json) -> None:
         """Refuse what would harm this server, beyond values that are out of range."""
 
-    def thinks_unasked(self, body: Json) -> bool | None:
-        """The server's own choice of mode, for a request that sets no switch."""
+    def thinks_unasked(self, body: Json, model: str, lineage: Sequence[str]) -> bool | None:
+        """The server's own choice of mode, for a request that sets no switch.
+
+        `lineage` is the model's architecture or, where that is unknown, the names of its policies.
+        """
         return None
+
+    def omits_reasoning(self, body: Json) -> bool:
+        """Whether the server will leave the thinking out of this reply."""
+        return False
 
     def without_prompt_cache(self) -> Json:
         """The fields that keep one request from using the prompt cache."""
@@ -234,6 +258,7 @@ def fields(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
+ALL_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 NOT_IN_MESSAGES = fields(
     "seed min_p presence_penalty frequency_penalty repetition_penalty logit_bias n"
 )

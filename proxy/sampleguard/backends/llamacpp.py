@@ -1,18 +1,32 @@
 """llama.cpp's llama-server. It clamps what is out of range, so it has few ranges."""
 
+import zlib
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
-from sampleguard.backends.base import NOT_IN_MESSAGES, Backend, Range, fields
-from sampleguard.backends.snapshot import MODELS, Answers, Snapshot, owned_by
-from sampleguard.codec import Json, as_count, as_text
+from sampleguard.backends.base import ALL_EFFORTS, NOT_IN_MESSAGES, Backend, Range, fields
+from sampleguard.backends.snapshot import (
+    MODELS,
+    Answer,
+    Answers,
+    Description,
+    Model,
+    Question,
+    Snapshot,
+    owned_by,
+)
+from sampleguard.codec import Json, as_count, as_object, as_text
 
 _PROPS = "/props"
+_MODEL_FLAGS = ("--model", "-m", "--hf-repo", "-hf")
 
 
 class LlamaCpp(Backend):
     name = title = "llama.cpp"
     probes = (MODELS, _PROPS)
 
+    native_routes = ("/completions",)
     ignores = {**Backend.ignores, "messages": NOT_IN_MESSAGES}
     ranges = {"max_tokens": Range(-1, 2**31 - 1)}
     names = {"repetition_penalty": "repeat_penalty"}
@@ -20,6 +34,7 @@ class LlamaCpp(Backend):
     seeds = Range(0, 2**32 - 2)  # The next one means "random".
     takes_n = False
     any_name = True
+    own_efforts = {"responses": ALL_EFFORTS}
     budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")
     get_needs_auth = True
 
@@ -41,7 +56,41 @@ class LlamaCpp(Backend):
     def read(cls, answers: Answers) -> Snapshot:
         props = answers[_PROPS].body
         version, slots = as_text(props.get("build_info")), as_count(props.get("total_slots"))
-        return replace(super().read(answers), version=version or None, slots=slots or 1)
+        snapshot = replace(super().read(answers), version=version or None, slots=slots or 1)
+        if "model_path" not in props:
+            return snapshot
+        return replace(snapshot, health_paths=(*snapshot.health_paths, _PROPS))
+
+    @classmethod
+    def read_model(cls, entry: Json, answers: Answers) -> Model:
+        if isinstance(command := as_object(entry.get("status")).get("args"), list):
+            # A router lists each model's command line. Asking for its properties would load it.
+            paths = (value for flag, value in pairwise(command) if flag in _MODEL_FLAGS)
+            return Model(source=as_text(next(paths, "")))
+        props = answers[_PROPS].body
+        settings = as_object(props.get("default_generation_settings"))
+        vision = as_object(props.get("modalities")).get("vision")
+        template = as_text(props.get("chat_template")).encode(errors="replace")
+        return Model(
+            sees_images=vision if isinstance(vision, bool) else None,
+            context=as_count(settings.get("n_ctx")) or None,
+            source=as_text(props.get("model_path")),
+            revision=str(zlib.crc32(template)),
+        )
+
+    def question(self, model: str) -> Question | None:
+        return Question(_PROPS)
+
+    def describe(self, model: str, answer: Answer) -> Description:
+        props = answer.body
+        return replace(
+            super().describe(model, answer),
+            template=as_text(props.get("chat_template")) or None,
+            tokens={name: as_text(props.get(name)) for name in ("bos_token", "eos_token")},
+        )
+
+    def thinks_unasked(self, body: Json, model: str, lineage: Sequence[str]) -> bool | None:
+        return True
 
     def without_prompt_cache(self) -> Json:
         return {"cache_prompt": False}

@@ -1,15 +1,30 @@
 """Ollama's /v1 routes. Its native ones pass through."""
 
+import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sampleguard.backends.base import NOT_IN_MESSAGES, Backend, Range, fields
-from sampleguard.backends.snapshot import MODELS, Answers, Snapshot
-from sampleguard.codec import as_text
+from sampleguard.backends.snapshot import (
+    MODELS,
+    Answer,
+    Answers,
+    Description,
+    Model,
+    Question,
+    Snapshot,
+)
+from sampleguard.codec import Json, as_count, as_object, as_text
 
 _VERSION = "/api/version"
 _IGNORED = fields(
     "top_k min_p repetition_penalty logit_bias n chat_template_kwargs options tool_choice"
 )
+
+# Ollama applies its other parameters itself. /v1 resets some of these, and a policy's default or a
+# random seed would replace the rest.
+_RESTORED = fields("temperature top_p top_k presence_penalty frequency_penalty seed")
+_NAME_PARTS = ("basename", "size_label", "finetune", "version")
 
 
 class Ollama(Backend):
@@ -50,3 +65,45 @@ class Ollama(Backend):
     def read(cls, answers: Answers) -> Snapshot:
         version = as_text(answers[_VERSION].body.get("version"))
         return replace(super().read(answers), version=version or None)
+
+    @classmethod
+    def read_model(cls, entry: Json, answers: Answers) -> Model:
+        return Model(revision=str(entry.get("created")))  # When its manifest was written.
+
+    def question(self, model: str) -> Question | None:
+        return Question("/api/show", {"model": model})
+
+    def describe(self, model: str, answer: Answer) -> Description:
+        shown = answer.body
+        details, info = as_object(shown.get("details")), as_object(shown.get("model_info"))
+        parent, family = as_text(details.get("parent_model")), as_text(details.get("family"))
+        in_gguf = "-".join(filter(None, (as_text(info.get(f"general.{p}")) for p in _NAME_PARTS)))
+        numbers = _numbers(as_text(shown.get("parameters")))
+        context = as_count(numbers.get("num_ctx")) or as_count(info.get(f"{family}.context_length"))
+        able = shown.get("capabilities")
+        return Description(
+            names=(parent,) if parent and "sha256" not in parent else (),
+            families=tuple(filter(None, (in_gguf, as_text(shown.get("renderer")), family))),
+            context=context or None,
+            sees_images="vision" in able if isinstance(able, list) else None,
+            thinks="thinking" in able if isinstance(able, list) else None,
+            defaults={
+                name: value
+                for name, value in numbers.items()
+                if name in _RESTORED and (name, value) != ("seed", -1)
+            },
+        )
+
+    def thinks_unasked(self, body: Json, model: str, lineage: Sequence[str]) -> bool | None:
+        return True
+
+
+def _numbers(parameters: str) -> dict[str, float]:
+    """From lines such as `top_k    20`. Go prints a large whole number as `1.048576e+06`."""
+    numbers = {}
+    for line in parameters.splitlines():
+        with contextlib.suppress(ValueError):
+            name, text = line.split()
+            value = float(text)
+            numbers[name] = int(value) if value.is_integer() else value
+    return numbers

@@ -1,6 +1,7 @@
 """OpenArc, as measured on 2.0.5. Any exception during generation unloads its model."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -129,9 +130,13 @@ class OpenArc(GenAI):
                 "apply_chat_template fail, which unloads the model.",
             )
 
-    def thinks_unasked(self, body: Json) -> bool | None:
-        choice = body.get("tool_choice")
-        return False if choice == "required" or isinstance(choice, dict) else None
+    def thinks_unasked(self, body: Json, model: str, lineage: Sequence[str]) -> bool | None:
+        if _forces_a_tool(body):
+            return False
+        # Its vision engine turns thinking on for this architecture, whatever the template does.
+        is_vlm = (self.models or {}).get(model, Model()).sees_images
+        is_qwen = any(name.startswith(("Qwen3_5", "qwen3.5")) for name in lineage)
+        return True if is_vlm and is_qwen else None
 
     def as_chat(self, body: Json, *, bos: bool) -> Json | None:
         template = "{{ bos_token }}" * bos + _RAW_PROMPT
@@ -141,8 +146,7 @@ class OpenArc(GenAI):
         }
 
     def guesses_reasoning(self, body: Json) -> bool:
-        unasked = self.thinks_unasked(body) is not False
-        return bool(template_kwargs(body).get("enable_thinking", unasked))
+        return bool(template_kwargs(body).get("enable_thinking", not _forces_a_tool(body)))
 
     def unsplit(self, body: Json, *, prefilled: bool, sure: bool, whole: bool) -> Stage | None:
         hides_closer = whole or self.guesses_reasoning(body)
@@ -180,6 +184,11 @@ class Unsplit:
         elif not reasoning:
             return delta
         return replace(delta, reasoning="", content=reasoning + content)
+
+
+def _forces_a_tool(body: Json) -> bool:
+    choice = body.get("tool_choice")
+    return choice == "required" or isinstance(choice, dict)
 
 
 def _names(value: object) -> frozenset[str]:

@@ -24,10 +24,11 @@ class Ovms(Backend):
 
     default_prefix = "/v3"  # Every version has it; /v1 came with 2026.3.
     other_routes = ("models", "embeddings", "rerank", "audio/speech", "audio/transcriptions")
+    ready_path = "/v2/health/ready"
     ignores = {
         "chat": _IGNORED,
         "completions": _IGNORED | {"response_format"},
-        "responses": _IGNORED,
+        "responses": _IGNORED | {"text.format"},
     }
     ranges = {
         "temperature": Range(0, 2),
@@ -43,7 +44,10 @@ class Ovms(Backend):
     seeds = Range(0, 2**32 - 1)
     takes_n = False  # It takes n only for beam search.
     takes_null = False
+    most_stops = 16
+    not_in_stream = ("logprobs", "best_of")
     checks_names = True
+    own_efforts = {"responses": ("low", "medium", "high")}
     refuses_long_limit = True
 
     stops = "echoing"

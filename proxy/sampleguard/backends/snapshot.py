@@ -37,6 +37,10 @@ class Model:
     precision: str = ""
     sees_images: bool | None = None
     context: int | None = None
+    source: str = ""
+    """The hub id or the path from which it was loaded."""
+    revision: str = ""
+    """Any text that changes when the model is replaced under the same name."""
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,17 @@
 import secrets
 from dataclasses import replace
 
-from sampleguard.backends.base import NOT_IN_MESSAGES, PENALTY, POSITIVE, Backend, Range, fields
-from sampleguard.backends.snapshot import MODELS, Answers, Snapshot, owned_by
-from sampleguard.codec import Json, as_text
+from sampleguard.backends.base import (
+    ALL_EFFORTS,
+    NOT_IN_MESSAGES,
+    PENALTY,
+    POSITIVE,
+    Backend,
+    Range,
+    fields,
+)
+from sampleguard.backends.snapshot import MODELS, Answers, Model, Snapshot, listed, owned_by
+from sampleguard.codec import Json, as_count, as_text
 
 _VERSION = "/version"
 
@@ -15,9 +23,9 @@ class Vllm(Backend):
     title = "vLLM"
     probes = (MODELS, _VERSION)
 
-    ignores = {**Backend.ignores, "responses": fields("min_p n"), "messages": NOT_IN_MESSAGES}
+    ignores = {**Backend.ignores, "responses": fields("n"), "messages": NOT_IN_MESSAGES}
     ranges = {
-        "temperature": Range(0),
+        "temperature": Range(0, 2),
         "top_p": Range(5e-324, 1, "above 0 and at most 1"),
         "top_k": Range(-1),
         "min_p": Range(0, 1),
@@ -30,7 +38,9 @@ class Vllm(Backend):
     seeds = Range(-(2**63), 2**63 - 1)
     seed_costs_speed = True  # One seeded request moves its whole batch to a slower sampler.
     greedy_choices = False
+    most_stops = 4
     checks_names = True
+    own_efforts = {"responses": ALL_EFFORTS}
     budget_fields = ("thinking_token_budget",)
     history_reasoning = "reasoning"
     refuses_long_limit = True
@@ -54,6 +64,20 @@ class Vllm(Backend):
     def read(cls, answers: Answers) -> Snapshot:
         version = as_text(answers[_VERSION].body.get("version"))
         return replace(super().read(answers), version=version or None)
+
+    @classmethod
+    def read_model(cls, entry: Json, answers: Answers) -> Model:
+        # The root of a LoRA adapter is its own folder, so its parent tells what the model is.
+        parents = (e for e in listed(answers[MODELS]) or () if e["id"] == entry.get("parent"))
+        base = next(parents, entry)
+        return Model(
+            context=as_count(base.get("max_model_len")) or None,
+            source=as_text(base.get("root")),
+            revision=as_text(entry.get("root")),
+        )
+
+    def omits_reasoning(self, body: Json) -> bool:
+        return body.get("include_reasoning") is False
 
     def without_prompt_cache(self) -> Json:
         return {"cache_salt": secrets.token_hex(16)}

@@ -82,7 +82,8 @@ class Replies:
         backend, mode = plan.request.backend, plan.mode
         form = plan.request.policy.settings.reasoning.form
         unreadable = form.special_tokens and backend.skips_special_tokens
-        prefilled = mode.prefilled and not (backend.splits_reasoning or unreadable)
+        answer_only = backend.splits_reasoning or backend.omits_reasoning(plan.body)
+        prefilled = mode.prefilled and not (answer_only or unreadable)
         learn = None
         if mode.thinks is None and backend.guesses_reasoning(plan.body):
             key = (plan.request.model, mode.switch)

@@ -118,9 +118,8 @@ def _stop(draft: Draft, asked: Asked | None, *, thinks: bool) -> tuple[tuple[str
     """Returns the strings for the proxy to apply, and whether the server is not told of them."""
     if not asked:
         return (), False
-    # A server would also look for them in the reasoning.
-    withheld = "stop" in draft.ignored_fields or bool(thinks and asked.value)
-    if withheld:
+    unusable = "stop" in draft.ignored_fields or len(asked.value) > draft.backend.most_stops
+    if unusable or (thinks and asked.value):  # A server would also look for them in the reasoning.
         for spelling in SPELLINGS["stop"]:
             draft.drop(spelling, _BY_PROXY, "applied")
         return tuple(asked.value), bool(asked.value)
@@ -158,10 +157,11 @@ def _streaming(draft: Draft, *, wanted: bool, needed: bool, needed_for: str, pin
     """Decide whether the server is asked for a stream. The proxy needs one to end a reply early."""
     body, backend = draft.body, draft.backend
     offers_tools = body.get("tools") and body.get("tool_choice") != "none"
+    can_stream = not any(body.get(field) for field in backend.not_in_stream)
     if offers_tools and not backend.streams_tool_calls:
         if wanted:
             draft.put("stream", False, "tool_calls")
-    elif needed and (not wanted or pinned):
+    elif needed and can_stream and (not wanted or pinned):
         draft.put("stream", True, needed_for)
         if not backend.volunteers_usage:
             draft.put_inside("stream_options", "include_usage", True, _BY_PROXY)

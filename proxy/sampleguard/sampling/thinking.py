@@ -1,6 +1,7 @@
 """The thinking switch and the effort: read from any field, written to the one that works."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -14,7 +15,7 @@ from sampleguard.sampling.fields import boolean, wrong_type
 
 _OFF = ("none", "no_think")
 _LEVELS: tuple[str, ...] = ("minimal", "low", "medium", "high", "xhigh", "max", "ultra")
-_TYPES = {"enabled": True, "adaptive": True, "disabled": False}
+_TYPES = {"enabled": True, "adaptive": True, "disabled": False, "between_tools": False}
 _SLASH = re.compile(r"(?<!\S)/(no_?think|think)(?![\w/])")
 _DETAILED = re.compile(r"detailed thinking (on|off)")
 _KWARGS = "chat_template_kwargs"
@@ -47,16 +48,16 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
         thinks: bool | None = when == "always"
         draft.ignored += [wish.field for wish in wishes if wish.on != thinks]
         if when == "never" and on and draft.backend.effort_field == "top":
-            draft.drop("reasoning_effort", "thinking")  # Ollama would refuse the request.
-            draft.drop("reasoning", "thinking")
+            _drop_top_level(draft)
         elif when == "always" and (effort or on is False):
-            _write_effort(draft, reasoning, effort or _LEVELS[0])
+            effort = effort or _LEVELS[0]
+            _write_effort(draft, reasoning, effort)
     else:
         in_text = None if off else _switch_in_text(body, reasoning)
         if on is not None:
             on = _write_switch(draft, reasoning, on, effort, in_text, wishes)
-        elif reasoning.switch == "enable_thinking":
-            on = draft.backend.thinks_unasked(body)
+        else:
+            on = _unasked(draft, reasoning)
         if in_text is not None and on is not False:
             on = in_text
         if when is None:
@@ -66,10 +67,24 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
         else:
             thinks = on
 
+    _fit_own_effort(draft, reasoning, effort, on=True if when == "always" else on)
+
     last = as_object((body.get("messages") or [None])[-1]).get("role")
     prefilled = last == "tool" if reasoning.prefilled == "after_tool" else reasoning.prefilled
     continued = last == "assistant" and body.get("continue_final_message")
     return Mode(thinks, bool(thinks and prefilled and not continued), on)
+
+
+def _unasked(draft: Draft, reasoning: Reasoning) -> bool | None:
+    """The mode that the server picks. None if it leaves that to the chat template."""
+    profile, backend = draft.profile, draft.backend
+    # Unless it says that it can switch this model, a server sets only the usual variable.
+    switches = profile.can_think
+    if not (reasoning.switch == "enable_thinking" if switches is None else switches):
+        return None
+    model = backend.own_name(as_text(draft.body.get("model")))
+    lineage = [profile.architecture] if profile.architecture else draft.policy.layers
+    return backend.thinks_unasked(draft.body, model, lineage)
 
 
 def _wishes(body: Json) -> list[Wish]:
@@ -153,6 +168,10 @@ def _write_switch(
             instruct(draft, instruction, "thinking")
         return on if draft.api.name == "chat" else None
     if draft.backend.effort_field == "top":
+        if on and draft.profile.can_think is False:
+            draft.ignored += [wish.field for wish in wishes]
+            _drop_top_level(draft)
+            return None
         _write_top_level(draft, (effort or "medium") if on else "none")
         if template_kwargs(draft.body).keys() <= {"enable_thinking", "thinking"}:
             draft.handled.add(_KWARGS)
@@ -161,7 +180,7 @@ def _write_switch(
     value: Any = on
     if switch == "reasoning_effort":
         unthinking = next((word for word in reasoning.efforts if word in _OFF), _OFF[0])
-        value = _nearest(effort or "high", reasoning) if on else unthinking
+        value = _nearest(effort or "high", reasoning.efforts) if on else unthinking
     elif switch == "thinking_budget":
         value = (template_kwargs(draft.body).get(switch) or -1) if on else 0  # -1 is no limit.
     elif on and effort:
@@ -178,7 +197,7 @@ def _write_switch(
 def _write_effort(draft: Draft, reasoning: Reasoning, effort: str) -> None:
     if not reasoning.efforts:
         return
-    level = _nearest(effort, reasoning)
+    level = _nearest(effort, reasoning.efforts)
     if draft.backend.effort_field == "top":
         _write_top_level(draft, level)
         return
@@ -189,8 +208,8 @@ def _write_effort(draft: Draft, reasoning: Reasoning, effort: str) -> None:
 
 def _write_top_level(draft: Draft, effort: str) -> None:
     if draft.api.name == "messages":
-        if not isinstance(draft.body.get("thinking"), dict):
-            kind = "disabled" if effort in _OFF else "enabled"
+        given, kind = draft.body.get("thinking"), "disabled" if effort in _OFF else "enabled"
+        if not isinstance(given, dict) or (effort in _OFF and given.get("type") != kind):
             draft.put("thinking", {"type": kind}, "thinking", kind)
     elif draft.api.name == "responses" or isinstance(draft.body.get("reasoning"), dict):
         draft.body["reasoning"] = as_object(draft.body.get("reasoning"))
@@ -199,8 +218,36 @@ def _write_top_level(draft: Draft, effort: str) -> None:
         draft.put("reasoning_effort", effort, "thinking")
 
 
-def _nearest(effort: str, reasoning: Reasoning) -> str:
-    """The closest effort that the template takes; of two that are as close, the higher."""
-    taken = [level for level in reversed(_LEVELS) if level in reasoning.efforts]
+def _drop_top_level(draft: Draft) -> None:
+    """A server that reads these refuses them for a model that cannot think."""
+    draft.drop("reasoning_effort", "thinking")
+    draft.drop("reasoning", "thinking")
+    if draft.api.name == "messages":
+        draft.drop("thinking", "thinking")
+
+
+def _fit_own_effort(
+    draft: Draft, reasoning: Reasoning, effort: str | None, *, on: bool | None
+) -> None:
+    """Where the server reads `reasoning.effort` too, it must be valid and agree with the switch."""
+    taken = draft.backend.own_efforts.get(draft.api.name)
+    given = as_object(draft.body.get("reasoning"))
+    if not taken or not given.get("effort"):
+        return
+    if effort and on is not False:
+        level = _nearest(_nearest(effort, reasoning.efforts), taken)
+        draft.put_inside("reasoning", "effort", level, "thinking")
+    elif not on and "none" in taken and "none" in (reasoning.efforts or taken):
+        draft.put_inside("reasoning", "effort", "none", "thinking")
+    elif rest := {key: value for key, value in given.items() if key != "effort"}:
+        draft.body["reasoning"] = rest
+        draft.note("reasoning.effort", "removed", "thinking")
+    else:
+        draft.drop("reasoning", "thinking")
+
+
+def _nearest(effort: str, efforts: Sequence[str]) -> str:
+    """The closest of these efforts; of two that are as close, the higher."""
+    taken = [level for level in reversed(_LEVELS) if level in efforts]
     wanted = _LEVELS.index(effort)
     return min(taken, key=lambda level: abs(_LEVELS.index(level) - wanted), default=effort)

@@ -11,6 +11,7 @@ from sampleguard.server.metrics import Metrics, Shown
 from sampleguard.server.page import SECURITY_POLICY, page
 from sampleguard.server.relay import Relay
 from sampleguard.server.status import status
+from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
 
 _UNCACHED = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -20,7 +21,8 @@ def is_ours(path: str) -> bool:
 
 
 class Admin:
-    def __init__(self, shown: Shown, relay: Relay, metrics: Metrics) -> None:
+    def __init__(self, shown: Shown, client: Client, relay: Relay, metrics: Metrics) -> None:
+        self._client = client
         self._shown = shown
         self._relay = relay
         self._metrics = metrics
@@ -55,7 +57,15 @@ class Admin:
             return _json({"ready": False, "why": "the server is unreachable"}, 503)
         if backend.unloads and backend.models == {}:
             return _json({"ready": False, "why": "the server has no model loaded"}, 503)
+        if backend.ready_path and await self._says_not_ready(backend.ready_path):
+            return _json({"ready": False, "why": "the server is still loading its models"}, 503)
         return _json({"ready": True})
+
+    async def _says_not_ready(self, path: str) -> bool:
+        try:
+            return (await self._client.ask(path, timeout=2)).status == 503
+        except TRANSPORT_ERRORS:
+            return False  # It may only be busy, and the monitor judges whether it is reachable.
 
 
 def _json(document: object, status: int = 200) -> web.Response:

@@ -10,6 +10,7 @@ import structlog
 from aiohttp import web
 
 from sampleguard.apis import api_at, plain_path
+from sampleguard.backends import KINDS
 from sampleguard.errors import ApiError, SetupError
 from sampleguard.generation.core import Core
 from sampleguard.policy import Library
@@ -23,6 +24,8 @@ from sampleguard.settings import Settings
 from sampleguard.tasks import keep_running
 
 log = structlog.get_logger()
+
+_NATIVE_ROUTES = {path for kind in KINDS.values() for path in kind.native_routes}
 
 
 class Proxy:
@@ -46,7 +49,7 @@ class Proxy:
         self._handler = Handler(
             settings, core.pipeline, monitor, core.watch, core.warnings, self._relay, metrics
         )
-        self._admin = Admin(shown, self._relay, metrics)
+        self._admin = Admin(shown, core.client, self._relay, metrics)
         self._busy: set[asyncio.Task[None]] = set()
 
     async def public(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -59,7 +62,7 @@ class Proxy:
         self._busy.add(request.task)
         try:
             full = len(self._busy) > settings.max_requests
-            if api:
+            if api and not await self._is_native(path):
                 return await self._handler.handle(request, api, full=full)
             if full:
                 raise client_io.overloaded(settings)
@@ -78,6 +81,15 @@ class Proxy:
             return await self._admin.handle(request, plain_path(request.rel_url.raw_path))
         except ApiError as error:
             return client_io.error_response(error)
+
+    async def _is_native(self, path: str) -> bool:
+        """Whether this server has a route of its own at a generation API's path."""
+        if path not in _NATIVE_ROUTES:
+            return False
+        try:
+            return path in (await self.core.monitor.current()).native_routes
+        except ApiError:
+            return False  # The handler reports and counts the failure.
 
     async def finish(self) -> None:
         """Give open requests until the deadline, then cut them."""
