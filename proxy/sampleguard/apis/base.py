@@ -20,6 +20,8 @@ class Api:
     name: ClassVar[str]
     path: ClassVar[str]
     prompt_field: ClassVar[str]
+    system_field: ClassVar[str] = ""
+    """Where the system prompt goes, if it is not one of the messages."""
     names: ClassVar[Mapping[str, str]] = {}
     """Sampling fields that this API calls by a name of its own."""
     rewritable: ClassVar[bool] = False

@@ -16,6 +16,7 @@ class Messages(Api):
     name = "messages"
     path = "messages"
     prompt_field = "messages"
+    system_field = "system"
     names: ClassVar[Mapping[str, str]] = {"stop": "stop_sequences"}
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:

@@ -16,6 +16,7 @@ class Responses(Api):
     name = "responses"
     path = "responses"
     prompt_field = "input"
+    system_field = "instructions"
     names: ClassVar[Mapping[str, str]] = {"max_tokens": "max_output_tokens"}
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
