@@ -2,3 +2,4 @@ family: deepseek-v3 * 0324
 source: "A 2025 survey of model cards (second-hand, grade B)"
 defaults: {temperature: 0.3}
 reasoning: {when: never}
+template: {tool_arguments: text}

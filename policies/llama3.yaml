@@ -4,3 +4,4 @@ unless: [nemotron, text]
 source: "meta-llama/llama-models, llama3/generation.py (publisher's example, grade A)"
 defaults: {temperature: 0.6, top_p: 0.9}
 reasoning: {when: never}
+template: {single_call: true}

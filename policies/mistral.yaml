@@ -6,3 +6,4 @@ template:
   roles: [system, user, assistant, tool]
   system: first
   alternate: true
+  call_ids: nine

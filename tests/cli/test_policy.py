@@ -5,7 +5,8 @@ import pytest
 import yaml
 from aiohttp import web
 
-from sampleguard.policy.chat_template import reasoning_of
+from sampleguard.policy.chat_template import ChatTemplate
+from sampleguard.policy.template_facts import facts_of
 from tests.support.programs import command, sampleguard
 
 TURN = "{% if add_generation_prompt %}<|im_start|>assistant\n"
@@ -52,7 +53,7 @@ def test_a_fine_tune_goes_from_import_to_check_to_explain(folder, tmp_path, sour
     ],
 )
 def test_the_thinking_mode_is_read_from_the_chat_template(template, expected):
-    assert expected.items() <= reasoning_of(template).items()
+    assert expected.items() <= facts_of(ChatTemplate(template))["reasoning"].items()
 
 
 async def test_a_hub_id_is_fetched_and_a_model_that_cannot_sample_is_warned_of(server):

@@ -1,79 +1,215 @@
-import base64
+import json
 
 import pytest
 
+from sampleguard.policy.chat_template import ChatTemplate, TemplateError
+from sampleguard.policy.schema import PolicyFile
+from sampleguard.policy.template_facts import facts_of
+from sampleguard.sampling import conversation
+from tests.support.conversations import ASK, EVERYDAY, TITLE, TOOLS, calls, talk
+from tests.support.templates import renderer, write_model
+
 QWEN, GEMMA = "Qwen3.5-4B-int4-ov", "gemma-3-4b-it"
+CUT, KEPT = '{"title":"shop', json.dumps({"invalid_arguments": '{"title":"shop'})
+MARKUP = (
+    "<|channel|>analysis<|message|>A greeting.<|end|>"
+    "<|start|>assistant<|channel|>final<|message|>Hello."
+)
 
 
-def talk(*turns):
-    pairs = (turn.split(":") for turn in turns)
-    return [{"role": None if role == "null" else role, "content": text} for role, text in pairs]
+@pytest.fixture
+def with_files(pair, tmp_path):
+    """A pair whose model has a real template, by name, or the one that is written out."""
+
+    async def start(template, kind="openarc"):
+        if "{" in template:
+            (tmp_path / "m").mkdir()
+            (tmp_path / "m" / "chat_template.jinja").write_text(template)
+            return await pair(kind, "m", models=tmp_path)
+        write_model(tmp_path / "m", template)
+        upstream, caller = await pair(kind, "m", models=tmp_path)
+        upstream.openarc.templates["m"] = renderer(template)
+        return upstream, caller
+
+    return start
 
 
-def called(arguments):
-    call = {"id": "c1", "type": "function", "function": {"name": "tide", "arguments": arguments}}
-    return [*talk("user:a"), {"role": "assistant", "content": None, "tool_calls": [call]}]
-
-
-def pictured(data):
-    part = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
-    return [{"role": "user", "content": [part]}]
-
-
-PNG = pictured(base64.b64encode(b"\x89PNG\r\n\x1a\n").decode())
+async def sent_for(upstream, caller, messages, **fields):
+    answer = await caller.chat(messages=messages, **fields)
+    sent = upstream.bodies[-1]["messages"]
+    assert answer.status == 200
+    assert ("messages=mended" in answer.headers.get("X-Sampleguard-Changes", "")) == (
+        sent != messages
+    )
+    return sent
 
 
 @pytest.mark.parametrize(
-    ("model", "asked", "sent"),
+    ("kind", "model", "asked", "sent"),
     [
-        (QWEN, talk("developer:a", "user:b"), talk("system:a", "user:b")),
-        (QWEN, talk("system:a", "system:b", "user:c"), talk("system:a\n\nb", "user:c")),
-        (QWEN, talk("user:a", "system:b"), talk("system:b", "user:a")),
-        (QWEN, called(""), called("{}")),
-        (QWEN, called('{"a": "\\ud83d"}'), called('{"a": "\\ufffd"}')),
-        (GEMMA, talk("user:a", "user:b", "assistant:c"), talk("user:a\n\nb", "assistant:c")),
-        (GEMMA, talk("assistant:a", "user:b"), talk("user:", "assistant:a", "user:b")),
+        ("openarc", "m", talk("developer:a", "user:b"), talk("system:a", "user:b")),
+        ("openarc", "m", talk("system:a", "system:b", "user:c"), talk("system:a\n\nb", "user:c")),
+        ("openarc", QWEN, talk("user:a", "system:b"), talk("user:a", "user:b")),
+        ("openarc", QWEN, talk("system:a"), talk("system:a", "user:")),
+        ("openarc", "m", ASK + calls(""), ASK + calls("{}")),
+        ("openarc", "m", ASK + calls('{"a": "\\ud83d"}'), ASK + calls('{"a": "\\ufffd"}')),
+        ("openarc", GEMMA, talk("user:a", "user:b"), talk("user:a\n\nb")),
+        ("openarc", GEMMA, talk("assistant:a", "user:b"), talk("user:", "assistant:a", "user:b")),
+        ("openarc", "m", talk("user:a", "null:b", "x:c"), talk("user:a", "assistant:b", "x:c")),
+        ("llama.cpp", "Qwen3.8-27B", ASK + calls(CUT), ASK + calls(KEPT)),
+        ("ollama", "m", ASK + calls(CUT), ASK + calls(KEPT)),
+        ("vllm", QWEN, talk("user:a", "system:b", "x:c"), talk("user:a", "user:b", "x:c")),
+        ("vllm", "m", talk("developer:a", "system:b"), talk("developer:a", "system:b")),
+        ("vllm", GEMMA, ASK + calls(TITLE), ASK + calls(TITLE)),
+        ("vllm", QWEN, ["hi"], ["hi"]),
+        ("ollama", "qwen3.5:9b", talk("user:a", "system:b"), talk("user:a", "system:b")),
         (
-            GEMMA,
-            PNG + talk("user:b"),
-            [PNG[0] | {"content": [*PNG[0]["content"], {"type": "text", "text": "b"}]}],
+            "ollama",
+            "qwen3.5:9b",
+            ASK + calls(TITLE, reasoning_content="Look."),
+            ASK + calls(TITLE, reasoning_content="Look.", reasoning="Look."),
         ),
-        ("smol", talk("user:a", "null:b", "user:c"), talk("user:a", "assistant:b", "user:c")),
-        ("smol", talk("user:a", "system:b", "critic:c"), talk("user:a", "system:b", "critic:c")),
+        ("generic", "m", ASK + calls(CUT, reasoning="a"), ASK + calls(CUT, reasoning="a")),
     ],
 )
-async def test_what_has_a_plain_meaning_is_mended(pair, model, asked, sent):
-    upstream, caller = await pair("openarc", model)
-    answer = await caller.chat(messages=asked)
-    assert upstream.bodies[0]["messages"] == sent
-    assert ("messages=mended" in answer.headers["X-Sampleguard-Changes"]) == (asked != sent)
+async def test_without_the_template_the_rules_choose_the_repairs(pair, kind, model, asked, sent):
+    assert await sent_for(*await pair(kind, model), asked) == sent
 
 
 @pytest.mark.parametrize(
     ("model", "messages", "cause"),
     [
-        (QWEN, talk("system:a"), "needs a user message"),
-        (QWEN, talk("user:<tool_response>a</tool_response>"), "needs a user message"),
         (QWEN, talk("user:a", "critic:b"), "messages[1] has a role"),
-        (QWEN, called('{"cut": '), "must be a JSON object"),
         ("smol", [], "at least one"),
         ("smol", None, "at least one"),
         ("smol", ["hi"], "must be an object"),
         ("smol", [{"content": "a"}], "needs a role"),
         ("smol", [{"role": 1, "content": "a"}], "needs a role"),
         ("smol", talk("null:a"), "needs a role"),
-        ("smol", pictured("aGVsbG8="), "is not a PNG"),
-        ("smol", pictured("iVBORw0KG"), "not valid base64"),
     ],
 )
-async def test_the_rest_is_refused(pair, model, messages, cause):
+async def test_what_has_no_plain_meaning_is_refused(pair, model, messages, cause):
     upstream, caller = await pair("openarc", model)
     answer = await caller.chat(messages=messages)
     assert (answer.status, answer.error["param"], upstream.bodies) == (400, "messages", [])
     assert cause in answer.error["message"]
 
 
-async def test_a_server_that_a_template_cannot_harm_gets_the_conversation_as_it_was(pair):
-    upstream, caller = await pair("vllm", QWEN)
-    await caller.chat(messages=talk("developer:a", "system:b"))
-    assert upstream.bodies[0]["messages"] == talk("developer:a", "system:b")
+@pytest.mark.parametrize("kind", ["openarc", "vllm"])
+@pytest.mark.parametrize(
+    ("template", "asked", "sent"),
+    [
+        ("smollm2", talk("developer:a", "system:b"), talk("developer:a", "system:b")),
+        ("qwen3_8", talk("user:a", "system:b"), talk("user:a", "user:b")),
+        ("qwen3_8", ASK + calls(CUT, TITLE), ASK + calls(KEPT, TITLE)),
+        ("gemma", talk("system:a", "user:b"), talk("user:a\n\nb")),
+        (
+            "gptoss",
+            ASK + talk(f"assistant:{MARKUP}") + ASK,
+            [*ASK, {"role": "assistant", "content": "Hello.", "thinking": "A greeting."}, *ASK],
+        ),
+    ],
+)
+async def test_with_the_template_only_the_needed_repairs_are_made(
+    with_files, kind, template, asked, sent
+):
+    assert await sent_for(*await with_files(template, kind), asked) == sent
+
+
+@pytest.mark.parametrize("template", ["gemma", "llama3_1", "mistral_medium_3_5", "qwen3_8"])
+async def test_a_growing_conversation_loses_no_text_and_keeps_its_start(with_files, template):
+    upstream, caller = await with_files(template)
+    messages, before = talk("developer:Be brief.", "user:Hi"), []
+    for turn in (
+        calls(TITLE, CUT),
+        talk("system:Hurry."),
+        talk("assistant:", "user:Well?"),
+        calls(""),
+    ):
+        messages = messages + turn
+        sent = await sent_for(upstream, caller, messages, tools=TOOLS)
+        assert sent[: len(before)] == before
+        before = sent[:-1]  # The next message may be joined to the last one.
+    assert all(text in str(sent) for text in ("Be brief.", "Hurry.", "Well?", "shopping", "eggs"))
+
+
+async def test_call_ids_are_shortened_and_still_match(pair):
+    upstream, caller = await pair("openarc", "Mistral-Nemo-Instruct-2407-int4-ov")
+    _, turn, *results = await sent_for(upstream, caller, ASK + calls(TITLE, TITLE), tools=TOOLS)
+    ids = [call["id"] for call in turn["tool_calls"]]
+    assert ids == [result["tool_call_id"] for result in results]
+    assert [len(each) for each in set(ids) if each.isalnum()] == [9, 9]
+
+
+@pytest.mark.parametrize(
+    ("template", "key"), [("gptoss", "reasoning_content"), ("qwen3_8", "reasoning")]
+)
+async def test_past_reasoning_reaches_the_prompt(with_files, template, key):
+    sent = await sent_for(*await with_files(template), ASK + calls({"a": 1}, **{key: "MARK"}))
+    assert "MARK" in renderer(template)(messages=[each | {"content": ""} for each in sent])
+
+
+@pytest.mark.parametrize(
+    ("path", "system", "field"),
+    [("/v1/messages", "system", "messages"), ("/v1/responses", "instructions", "input")],
+)
+async def test_a_late_system_message_is_repaired_on_other_apis(pair, path, system, field):
+    upstream, caller = await pair("llama.cpp", "Qwen3.8-27B")
+    late = talk("user:Hi", "system:Be brief.")
+    await caller.post(path, {"model": caller.model, "max_tokens": 4, system: "Help.", field: late})
+    body = upstream.bodies[0]
+    assert (body[system], body[field]) == ("Help.", talk("user:Hi", "user:Be brief."))
+
+
+async def test_what_no_repair_helps_is_refused_only_where_it_harms(with_files, pair, tmp_path, log):
+    upstream, caller = await with_files("mistral_medium_3_5")
+    answer = await caller.chat(messages=talk("user:a", "s3cret:b"))
+    assert (answer.status, upstream.bodies) == (400, [])
+    assert "s3cret" in answer.error["message"]
+    assert "s3cret" not in f"{log}{answer.headers}{(await caller.get('/sampleguard/status')).body}"
+    asked = talk("developer:a", "s3cret:b")
+    assert await sent_for(*await pair("vllm", "m", models=tmp_path), asked) == asked
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        ("{{ nothing }}", "empty prompt"),
+        ("{{ 'ab' * count }}", "repeated too many times"),
+        ("{{ messages.pop() }}", "unsafe"),
+        (
+            "a{% for _ in range(count // 10**5) %}{% for _ in range(99999) %}"
+            "{% set role = messages[0].role %}{% endfor %}{% endfor %}",
+            "too long",
+        ),
+    ],
+)
+async def test_rendering_has_limits(with_files, monkeypatch, template, cause):
+    monkeypatch.setattr(conversation, "_SECONDS", 0.5)
+    _, caller = await with_files(template)
+    answer = await caller.chat(chat_template_kwargs={"count": 10**9})
+    assert (answer.status, cause in answer.error["message"]) == (400, True)
+    PolicyFile.model_validate(facts_of(ChatTemplate(template)))
+
+
+@pytest.mark.parametrize(("template", "ignored"), [("gemma", True), ("qwen3", False)])
+async def test_tools_that_the_template_drops_are_reported(with_files, template, ignored):
+    _, caller = await with_files(template)
+    answer = await caller.chat(**EVERYDAY["a required call"])
+    assert answer.status == 200
+    assert ("tools" in answer.headers.get("X-Sampleguard-Ignored", "")) == ignored
+
+
+async def test_a_request_with_tools_is_checked_against_the_template_for_tools(pair, tmp_path):
+    named = {"default": "a", "tool_use": "{{ raise_exception('No tools today') }}"}
+    config = {"chat_template": [{"name": name, "template": text} for name, text in named.items()]}
+    (tmp_path / "m").mkdir()
+    (tmp_path / "m" / "tokenizer_config.json").write_text(json.dumps(config))
+    _, caller = await pair("openarc", "m", models=tmp_path)
+    assert (await caller.chat()).status == 200
+    assert "No tools today" in (await caller.chat(tools=TOOLS)).error["message"]
+
+
+def test_a_template_that_does_not_compile_says_why():
+    with pytest.raises(TemplateError, match="endif"):
+        ChatTemplate("{% if a %}")

@@ -48,11 +48,15 @@ class OpenArc:
     def __init__(self, models):
         self.templates = {}
         """By model: called with `messages`, `tools` and the request's chat_template_kwargs, all by
-        keyword. It raises where the model's chat template would."""
+        keyword. It raises where the model's chat template would, and may return the prompt."""
         self.details = {}
         """Laid over each model's entry in /openarc/status."""
         self.validates = True
         """If False, every request reaches the script, whatever its body and its model."""
+        self.failures = 0
+        """The generations that raised."""
+        self.stays_loaded = False
+        """If True, those are only counted, so that a test need not load the model after each."""
         self._entries = {}
         self._expected = set()
         self._generations = {}
@@ -128,11 +132,13 @@ class OpenArc:
         try:
             _check_values(values)
             if chat:
-                _check_chat(body, self.templates.get(model))
+                check_chat(body, self.templates.get(model))
             else:
                 _check_prompt(body["prompt"])
         except Exception as error:
-            self.fail(model)
+            self.failures += 1
+            if not self.stays_loaded:
+                self.fail(model)
             raise GenerationFailed(f"Generation failed: {error}") from error
         self._generations[task] = model
         try:
@@ -213,7 +219,7 @@ def _check_prompt(prompt):
     _require(first.encode(), "an empty prompt")  # encode() raises on a lone surrogate.
 
 
-def _check_chat(body, template):
+def check_chat(body, template):
     kwargs = body.get("chat_template_kwargs") or {}
     for name in _FATAL_KWARGS:
         _require(name not in kwargs, f"{name} is passed twice")
@@ -229,19 +235,29 @@ def _check_chat(body, template):
     _require(all(isinstance(each.get("role"), str) for each in messages), "a message has no role")
     if template:
         tools = None if body.get("tool_choice") == "none" else body.get("tools")
-        template(messages=_with_tool_instruction(messages, body), tools=tools, **kwargs)
+        prompt = template(messages=_with_tool_instruction(messages, body), tools=tools, **kwargs)
+        if prompt is not None:
+            _check_prompt(prompt)
 
 
 def _flattened(message):
     """A message as the template gets it: its content is text, and its arguments are decoded."""
-    content = message.get("content") or ""
-    if isinstance(content, list):
-        content = "".join(part.get("text", "") for part in content)
-    flat = json.loads(json.dumps(message)) | {"content": content}
+    flat = json.loads(json.dumps(message)) | {"content": _text(message.get("content"))}
     for call in flat.get("tool_calls") or ():
-        with contextlib.suppress(TypeError, ValueError):
-            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+        function = call["function"]
+        with contextlib.suppress(KeyError, TypeError, json.JSONDecodeError):
+            if isinstance(decoded := json.loads(function["arguments"]), dict):
+                function["arguments"] = decoded
     return flat
+
+
+def _text(content):
+    if isinstance(content, dict):
+        inner = [content[key] for key in ("text", "content") if key in content]
+        return _text(inner[0]) if inner else json.dumps(content)
+    if isinstance(content, list):
+        return "\n".join(text for part in content if (text := _text(part)))
+    return "" if content is None else str(content)
 
 
 def _with_tool_instruction(messages, body):
@@ -249,9 +265,11 @@ def _with_tool_instruction(messages, body):
     choice = body.get("tool_choice")
     forced = choice == "required" or isinstance(choice, dict)
     single = body.get("parallel_tool_calls") is False and body.get("tools") and choice != "none"
-    if (forced or single) and messages[0]["role"] != "system":
+    if not (single or (forced and body.get("tools"))):
+        return messages
+    if messages[0]["role"] != "system":
         return [{"role": "system", "content": "Use a tool."}, *messages]
-    return messages
+    return [messages[0] | {"content": f"{messages[0]['content']} Use a tool."}, *messages[1:]]
 
 
 def _require(condition, fault):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import yaml
 
 from sampleguard.codec import Json
-from sampleguard.policy import chat_template
 from sampleguard.policy.library import Library
 from sampleguard.policy.model_files import CONFIG, NO_SAMPLING, ModelFiles
+from sampleguard.policy.template_facts import facts_of
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,13 @@ def write_policy(files: ModelFiles) -> Imported:
     read = [CONFIG] if files.config is not None else []
     if files.template:
         read.append("the chat template")
+    facts = facts_of(files.template) if files.template else {}
     policy = {
         "match": glob.escape(files.name),
         "source": f"{' and '.join(read)} of {files.name}",
         "defaults": _defaults(files, warnings),
-        "reasoning": _reasoning(files, warnings),
-        "template": chat_template.rules_of(files.template.source if files.template else ""),
+        "reasoning": _reasoning(files, facts.get("reasoning", {}), warnings),
+        "template": facts.get("template"),
     }
     written = {key: value for key, value in policy.items() if value}
     return Imported(
@@ -43,11 +44,10 @@ def _defaults(files: ModelFiles, warnings: list[str]) -> Json:
     return defaults
 
 
-def _reasoning(files: ModelFiles, warnings: list[str]) -> Json:
+def _reasoning(files: ModelFiles, found: Json, warnings: list[str]) -> Json:
     if files.template is None:
         warnings.append("There is no chat template. If the model thinks, set `reasoning`.")
         return {}
-    found = chat_template.reasoning_of(files.template.source)
     known = Library().policy_for(files.name).settings.reasoning
     if found.get("when") == "never" and known.when == "always" and not known.prefilled:
         return {}  # This family thinks with no help from its template.

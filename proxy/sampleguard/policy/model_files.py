@@ -112,7 +112,8 @@ def _context(about: Json) -> int | None:
 
 
 def _compiled(read: _Read) -> ChatTemplate | None:
-    if not (source := _template(read)):
+    sources = _templates(read)
+    if not sources.get("default"):
         return None
     named = (_json(read, "special_tokens_map.json") or {}) | (
         _json(read, "tokenizer_config.json") or {}
@@ -123,22 +124,22 @@ def _compiled(read: _Read) -> ChatTemplate | None:
         if name.endswith("_token") and (token := as_text(as_object(value).get("content", value)))
     }
     try:
-        return ChatTemplate(source, tokens)
+        return ChatTemplate(sources["default"], tokens, sources.get("tool_use"))
     except TemplateError as error:
         raise SetupError(f"the chat template does not compile: {error}") from None
 
 
-def _template(read: _Read) -> str | None:
+def _templates(read: _Read) -> dict[str, str]:
+    """By name. transformers takes the one called `tool_use` for a request with tools."""
     if data := read("chat_template.jinja"):
-        return data.decode("utf-8-sig", errors="replace")
+        files = {"default": data, "tool_use": read("additional_chat_templates/tool_use.jinja")}
+        return {name: (each or b"").decode("utf-8-sig", "replace") for name, each in files.items()}
     for name in ("tokenizer_config.json", "chat_template.json"):
         found = (_json(read, name) or {}).get("chat_template")
-        named = (
-            each.get("template") for each in as_objects(found) if each.get("name") == "default"
-        )
-        if template := as_text(next(named, found)):
-            return template
-    return None
+        named = {as_text(e.get("name")): as_text(e.get("template")) for e in as_objects(found)}
+        if default := named.get("default") or as_text(found):
+            return named | {"default": default}
+    return {}
 
 
 def _json(read: _Read, name: str) -> Json | None:

@@ -35,6 +35,7 @@ Switch: TypeAlias = Literal[
 FormatName: TypeAlias = Literal[
     "think", "gemma4", "harmony", "mistral", "seed-oss", "granite3.2", "granite3.3", "hunyuan"
 ]
+ReasoningKey: TypeAlias = Literal["reasoning_content", "reasoning", "thinking"]
 _Ordered = AfterValidator(_ordered)
 
 
@@ -142,8 +143,14 @@ class Template(Section):
     """User and assistant must take turns, the user first."""
     needs_user: bool = False
     """There must be a user message."""
-    tool_arguments: Literal["any", "object"] = "any"
-    """With `object`, the arguments of each past tool call must be a JSON object."""
+    tool_arguments: Literal["any", "object", "text"] = "any"
+    """A past tool call's arguments must be a JSON `object`, or `text` that was not decoded."""
+    call_ids: Literal["any", "nine"] = "any"
+    """With `nine`, the id of each past tool call must be nine letters and digits."""
+    single_call: bool = False
+    """A past turn may hold only one tool call."""
+    reasoning_key: ReasoningKey = "reasoning_content"
+    """The key under which it reads a past turn's reasoning."""
     bos: bool | None = None
     """Whether a raw prompt starts with a BOS token."""
 
@@ -183,7 +190,7 @@ class PolicyFile(Rules):
     """Laid over defaults, force and clamp when the model thinks."""
     reasoning: Reasoning = Reasoning()
     template: Template = Template()
-    """What the chat template needs, for servers that a template's error harms."""
+    """What the chat template needs, for when the template itself is not at hand."""
     mend_tables: bool = False
     """Mend a Markdown divider row that has a stray cell."""
     fails_at_f16: bool = False

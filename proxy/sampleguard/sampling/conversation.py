@@ -1,171 +1,281 @@
-"""Conversations that a chat template would refuse: repaired where the meaning is plain."""
+"""Fits a conversation to the model's chat template.
 
-import binascii
-import json
-import string
-from itertools import groupby
-from typing import Any
+With the template at hand, the conversation is rendered, and repaired only if that fails. Without
+it, the policy's rules choose the repairs. A server that a template's error harms also gets those
+that harm no model, and only there is anything refused.
+"""
 
-from sampleguard.codec import Json, as_object, as_objects, as_text, whole_characters
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, get_args
+
+from sampleguard.backends import rendering
+from sampleguard.backends.base import template_kwargs
+from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.errors import ApiError, refusal
-from sampleguard.policy.schema import Template
+from sampleguard.policy.chat_template import ChatTemplate, TemplateError
+from sampleguard.policy.schema import ReasoningKey, Template
+from sampleguard.policy.template_facts import needs_of
+from sampleguard.sampling import arguments, repairs
 from sampleguard.sampling.draft import Draft
+from sampleguard.sampling.repairs import SYSTEM, Messages, joined, text_of
 
-_SYSTEM = ("system", "developer")
-_BASE64 = f"{string.ascii_letters}{string.digits}+/".encode()
-_IMAGE_MARKS = (
-    b"\x89PNG",
-    b"\xff\xd8\xff",
-    b"GIF8",
-    b"RIFF",
-    b"BM",
-    b"II*\0",
-    b"MM\0*",
-    b"P5",
-    b"P6",
+__all__ = ["fit_template", "instruct", "joined", "text_of"]
+
+_Repair: TypeAlias = Callable[[Json], Json]
+
+# For all the renders of one request. A server that cannot be harmed is not kept waiting as long.
+_SECONDS, _SECONDS_IF_HARMLESS = 10, 1
+_REASONING_KEYS: tuple[str, ...] = get_args(ReasoningKey)
+_TOOL_CONTROLS = ("tool_choice", "parallel_tool_calls")
+
+
+def _of_messages(*steps: Callable[[Messages], Messages]) -> list[_Repair]:
+    def lifted(step: Callable[[Messages], Messages]) -> _Repair:
+        return lambda body: body | {"messages": step(body["messages"])}
+
+    return [lifted(step) for step in steps]
+
+
+def _complete_tools(body: Json) -> Json:
+    return body | {"tools": repairs.complete_tools(body["tools"])} if body.get("tools") else body
+
+
+def _drop_tool_controls(body: Json) -> Json:
+    return {name: value for name, value in body.items() if name not in _TOOL_CONTROLS}
+
+
+# The mildest come first. Those that make user messages are followed by the ones that join them.
+_IN_ORDER = (
+    _complete_tools,
+    *_of_messages(
+        repairs.drop_empty_calls,
+        arguments.as_objects,
+        repairs.developer_as_system,
+        repairs.one_system_message,
+        repairs.split_channels,
+        repairs.preamble_as_thinking,
+        repairs.orphans_as_user,
+        repairs.nine_character_ids,
+        repairs.one_call_a_turn,
+        repairs.open_with_user,
+        repairs.answer_results,
+        repairs.join_neighbours,
+        repairs.fill_empty_messages,
+        repairs.tools_as_text,
+        repairs.join_neighbours,
+        repairs.system_as_user,
+        repairs.join_neighbours,
+    ),
 )
 
 
-def text_of(message: Json) -> str:
-    content = message.get("content")
-    return as_text(content) or "\n".join(as_text(part.get("text")) for part in as_objects(content))
-
-
 def instruct(draft: Draft, instruction: str, reason: str) -> None:
-    """Add to the system message, or begin with one."""
+    """Add to the last of the system messages at the start, or begin with one."""
     messages = list(draft.body.get("messages") or ())
     if not messages:
         return  # The request is at fault, and an instruction must not hide that.
-    system = [at for at, each in enumerate(messages) if as_object(each).get("role") in _SYSTEM]
-    if (
-        system
-        and draft.backend.needs_validation
-        and draft.policy.settings.template.system == "first"
-    ):
-        # They will be merged in order, and the instruction belongs at the end.
-        messages[system[-1]] = joined([messages[system[-1]], {"content": instruction}])
-    elif 0 in system:
-        messages[0] = joined([messages[0], {"content": instruction}])
+    others = (at for at, each in enumerate(messages) if as_object(each).get("role") not in SYSTEM)
+    if count := next(others, len(messages)):
+        # Where they may be joined, the instruction belongs at the end.
+        at = count - 1 if draft.backend.needs_validation and not draft.profile.template else 0
+        messages[at] = joined([messages[at], {"content": instruction}])
     else:
         messages.insert(0, {"role": "system", "content": instruction})
     draft.put("messages", messages, reason, "instructed")
 
 
-def joined(messages: list[Json]) -> Json:
-    """One message that says what these say, in order."""
-    if len(messages) == 1:
-        return messages[0]
-    contents = [content for message in messages if (content := message.get("content"))]
-    if all(isinstance(content, str) for content in contents):
-        return messages[0] | {"content": "\n\n".join(contents)}
-    listed = (c if isinstance(c, list) else [{"type": "text", "text": c}] for c in contents)
-    return messages[0] | {"content": [part for parts in listed for part in parts]}
-
-
 def fit_template(draft: Draft) -> str | None:
-    """Returns the prompt, where the template is at hand."""
-    if not draft.backend.needs_validation:
+    """Returns the prompt, where the template is at hand and renders."""
+    backend, body = draft.backend, draft.body
+    template = None if backend.renders_as == "its own" else draft.profile.template
+    if draft.api.system_field:
+        _fit_system_messages(draft, template)
         return None
-    given, template = draft.body.get("messages"), draft.policy.settings.template
-    if not given:
-        raise _refuse("'messages' must hold at least one message")
-    messages: list[Json] = []
-    for at, message in enumerate(given):
-        before = messages[-1]["role"] if messages else None
-        messages.append(_fit_message(f"messages[{at}]", message, before, template))
+    messages = body.get("messages")
+    if backend.needs_validation:
+        messages = arguments.decodable(_checked(messages))
+    elif not _has_roles(messages):
+        return None
+    body = body | {"messages": _with_reasoning_keys(draft, template, messages or [])}
 
-    if template.system == "first":
-        system = [message for message in messages if message["role"] == "system"]
-        rest = [message for message in messages if message["role"] != "system"]
-        messages = [joined(system), *rest] if system else rest
-    if template.needs_user and not any(map(_is_question, messages)):
-        raise _refuse("This model's chat template needs a user message")
-    if template.alternate:
-        messages = _alternating(messages)
-    draft.put("messages", messages, "template", "mended")
-    return None
-
-
-def _fit_message(where: str, message: Any, before: str | None, template: Template) -> Json:
-    if not isinstance(message, dict):
-        raise _refuse(f"{where} must be an object")
-    role = message.get("role")
-    if role is None and "role" in message and before in ("user", "tool"):
-        role = "assistant"  # An SDK builds this from a stream that never named the role.
-    if not as_text(role):
-        raise _refuse(f"{where} needs a role")
-    if template.roles and role not in template.roles:
-        if role not in _SYSTEM:
-            roles = ", ".join(template.roles)
-            raise _refuse(f"{where} has a role that this model's template lacks; it has {roles}")
-        role = "system" if "system" in template.roles else "user"
-    for part in as_objects(message.get("content")):
-        _check_image(where, as_text(as_object(part.get("image_url")).get("url")))
-
-    fitted: Json = message | {"role": role}
-    if calls := message.get("tool_calls"):
-        if calls != as_objects(calls):
-            raise _refuse(f"{where}.tool_calls must be a list of objects")
-        fitted["tool_calls"] = [_fit_call(where, call, template) for call in calls]
-    return fitted
+    prompt = None
+    if template_kwargs(body).get("chat_template") or (
+        body.get("chat_template") and not backend.needs_validation
+    ):
+        pass  # The model's own template will not run.
+    elif template:
+        body, prompt = _by_rendering(draft, template, body)
+        if needs_of(template).drops_tools:
+            _report_tools(draft)
+    else:
+        body = _applied(_by_rules(draft, body), body)
+    for field in ("messages", "tools"):
+        if field in body:
+            draft.put(field, body[field], "template", "mended")
+    for field in _TOOL_CONTROLS:
+        if field not in body:
+            draft.drop(field, "template")
+    return prompt
 
 
-def _fit_call(where: str, call: Json, template: Template) -> Json:
-    function = as_object(call.get("function"))
-    if not as_text(function.get("name")):
-        raise _refuse(f"A tool call in {where} needs a function with a name")
-    arguments = parsed = function.get("arguments")
-    if arguments is None or (isinstance(arguments, str) and arguments.strip() in ("", "null")):
-        arguments = parsed = "{}"
-    if isinstance(arguments, str):
+def _applied(steps: Iterable[_Repair], body: Json) -> Json:
+    for step in steps:
+        body = step(body)
+    return body
+
+
+def _by_rendering(draft: Draft, template: ChatTemplate, body: Json) -> tuple[Json, str | None]:
+    backend, vision = draft.backend, draft.profile.sees_images
+    deadline = time.monotonic() + (_SECONDS if backend.needs_validation else _SECONDS_IF_HARMLESS)
+    reasons = []
+
+    def render(tried: Json) -> str | None:
         try:
-            parsed = json.loads(arguments)
-            # The server decodes these too, and would find the half character that was escaped here.
-            if (whole := whole_characters(parsed)) != parsed:
-                arguments = json.dumps(whole)
-        except RecursionError:
-            raise _refuse(f"A tool call's arguments in {where} are nested too deeply") from None
-        except ValueError as error:
-            if not isinstance(error, json.JSONDecodeError):
-                raise _refuse(f"A tool call in {where} has a number that is too long") from None
-    if template.tool_arguments == "object" and not isinstance(parsed, dict):
-        raise _refuse(f"The arguments of a tool call in {where} must be a JSON object")
-    return call | {"function": function | {"arguments": arguments}}
+            return rendering.prompt_for(backend, template, tried, vision=vision, deadline=deadline)
+        except TemplateError as error:
+            reasons.append(str(error))
+            return None
+
+    if prompt := render(body):
+        return body, prompt
+    last = [_drop_tool_controls] if rendering.adds_system_message(backend, body) else []
+    used, repaired = [], body
+    for step in (*_IN_ORDER, *last):
+        if time.monotonic() < deadline and (changed := step(repaired)) != repaired:
+            used.append(step)
+            if prompt := render(repaired := changed):
+                break
+    if not prompt:
+        if backend.needs_validation:
+            # The first reason may be for a fault that was repaired.
+            raise _refuse(
+                f"The model's chat template refuses this request: {reasons[-1].rstrip('.')}"
+            )
+        return body, None
+    for step in reversed(used[:-1]):
+        fewer = [each for each in used if each is not step]
+        if shorter := render(tried := _applied(fewer, body)):
+            used, repaired, prompt = fewer, tried, shorter
+    return repaired, prompt
 
 
-def _check_image(where: str, url: str) -> None:
-    if not url.startswith("data:image/"):
+def _by_rules(draft: Draft, body: Json) -> Sequence[_Repair]:
+    backend, rules = draft.backend, draft.policy.settings.template
+    if not backend.needs_validation:
+        return _of_messages(*_mild_steps(draft, rules))
+    roles = rules.roles or (*SYSTEM, "tool")
+    for at, message in enumerate(body["messages"] if rules.roles else ()):
+        if message["role"] not in (*roles, *SYSTEM, "tool"):
+            raise _refuse(
+                f"messages[{at}] has a role that this model's template lacks; "
+                f"it has {', '.join(roles)}"
+            )
+    if "tool" not in roles:
+        _report_tools(draft)
+    # Such a server always decodes them.
+    wrong_arguments = rules.tool_arguments == "text" and backend.renders_as == "flattened"
+    wanted = {
+        repairs.drop_empty_calls: True,
+        arguments.as_objects: True,
+        repairs.one_system_message: True,
+        repairs.split_channels: True,
+        repairs.preamble_as_thinking: True,
+        repairs.orphans_as_user: True,
+        repairs.fill_empty_answers: True,
+        repairs.nine_character_ids: rules.call_ids == "nine",
+        repairs.one_call_a_turn: rules.single_call,
+        repairs.tools_as_text: "tool" not in roles or wrong_arguments,
+        repairs.system_as_user: "system" not in roles,
+        repairs.have_user: True,
+        repairs.open_with_user: rules.alternate,
+        repairs.answer_results: rules.alternate,
+        repairs.join_neighbours: rules.alternate or not draft.policy.name,
+    }
+    steps = [_complete_tools, *_of_messages(*(step for step in wanted if wanted[step]))]
+    if "system" not in roles and rendering.adds_system_message(backend, body):
+        steps.append(_drop_tool_controls)
+    return steps
+
+
+def _mild_steps(draft: Draft, rules: Template) -> list[Callable[[Messages], Messages]]:
+    """The operator may have given the server a better template, so tool turns keep their form."""
+    wanted = {arguments.as_json: draft.backend.known}
+    if draft.backend.renders_as != "its own":
+        wanted |= {
+            arguments.as_objects: rules.tool_arguments == "object",
+            repairs.one_system_message: rules.system == "first",
+            repairs.system_as_user: bool(rules.roles and "system" not in rules.roles),
+            repairs.split_channels: rules.reasoning_key == "thinking",
+            repairs.nine_character_ids: rules.call_ids == "nine",
+            repairs.have_user: rules.needs_user,
+            repairs.open_with_user: rules.alternate,
+            repairs.join_neighbours: rules.alternate,
+        }
+    return [step for step in wanted if wanted[step]]
+
+
+def _report_tools(draft: Draft) -> None:
+    if draft.body.get("tools") and draft.body.get("tool_choice") != "none":
+        draft.ignored.append("tools")
+
+
+def _fit_system_messages(draft: Draft, template: ChatTemplate | None) -> None:
+    """For an API whose system prompt has a field of its own, and which the server converts."""
+    field, needs = draft.api.prompt_field, template and needs_of(template)
+    rules, items = needs.rules if needs else draft.policy.settings.template, draft.body.get(field)
+    if needs and needs.drops_tools:
+        _report_tools(draft)
+    if rules.system != "first" or draft.backend.renders_as == "its own":
         return
-    if not url.isascii():
-        raise _refuse(f"An image in {where} is not valid base64")
-    text = url.partition(",")[2].encode()
-    # Text that is plainly base64 need not be decoded past its first bytes.
-    plain = len(text) % 4 == 0 and len(text) > 64 and not text[:-4].translate(None, _BASE64)
-    try:
-        data = binascii.a2b_base64(text[:32] + text[-4:] if plain else text)
-    except ValueError:
-        raise _refuse(f"An image in {where} is not valid base64") from None
-    if not data.startswith(_IMAGE_MARKS) and data[4:8] != b"ftyp":
-        raise _refuse(f"An image in {where} is not a PNG, JPEG, GIF, WebP, BMP, TIFF or AVIF file")
+    if isinstance(items, list) and items == as_objects(items):
+        kept = 0 if draft.body.get(draft.api.system_field) else 1
+        draft.put(field, items[:kept] + repairs.system_as_user(items[kept:]), "template", "mended")
 
 
-def _is_question(message: Json) -> bool:
-    """Templates take a user message that is only a tool's result for that tool's turn."""
-    text = text_of(message).strip()
-    is_result = text.startswith("<tool_response>") and text.endswith("</tool_response>")
-    return bool(message["role"] == "user" and not is_result)
+def _with_reasoning_keys(
+    draft: Draft, template: ChatTemplate | None, messages: Messages
+) -> Messages:
+    """The caller's key stays too, since another version of the server may read that one."""
+    read: Sequence[str]
+    if not draft.backend.needs_validation:
+        read = [draft.backend.history_reasoning] if draft.backend.known else []
+    elif template:
+        read = needs_of(template).reasoning_keys
+    else:
+        read = [draft.policy.settings.template.reasoning_key]
+
+    def keyed(message: Json) -> Json:
+        given = [key for key in _REASONING_KEYS if as_text(message.get(key))]
+        unread = given and not any(message.get(key) for key in read)
+        return message | {read[0]: message[given[0]]} if unread else message
+
+    return [keyed(each) if read and each["role"] == "assistant" else each for each in messages]
 
 
-def _alternating(messages: list[Json]) -> list[Json]:
-    turns = []
-    for role, group in groupby(messages, lambda message: message["role"]):
-        run = list(group)
-        plain = role in ("user", "assistant") and not any(m.get("tool_calls") for m in run[1:])
-        turns += [joined(run)] if plain else run
-    first = next((at for at, turn in enumerate(turns) if turn["role"] != "system"), None)
-    if first is not None and turns[first]["role"] == "assistant":
-        turns.insert(first, {"role": "user", "content": ""})  # A greeting, as role-play opens.
-    return turns
+def _has_roles(messages: Any) -> bool:
+    listed = isinstance(messages, list) and messages
+    return bool(listed and all(as_text(as_object(each).get("role")) for each in messages))
+
+
+def _checked(given: Any) -> Messages:
+    if not given or not isinstance(given, list):
+        raise _refuse("'messages' must hold at least one message")
+    messages: Messages = []
+    for at, message in enumerate(given):
+        if not isinstance(message, dict):
+            raise _refuse(f"messages[{at}] must be an object")
+        role = message.get("role", "")
+        if role is None and messages and messages[-1]["role"] in ("user", "tool"):
+            role = "assistant"  # An SDK builds this from a stream that never named the role.
+        if not as_text(role):
+            raise _refuse(f"messages[{at}] needs a role")
+        if (calls := message.get("tool_calls") or []) != as_objects(calls):
+            raise _refuse(f"messages[{at}].tool_calls must be a list of objects")
+        if not all(as_text(as_object(call.get("function")).get("name")) for call in calls):
+            raise _refuse(f"A tool call in messages[{at}] needs a function with a name")
+        messages.append(message | {"role": role})
+    return messages
 
 
 def _refuse(cause: str) -> ApiError:

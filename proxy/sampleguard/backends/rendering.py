@@ -1,0 +1,138 @@
+"""The prompt that a server would make of a chat request, by each value of `renders_as`.
+
+`transformers`: text parts are joined, and the arguments of past tool calls must be JSON.
+`flattened`, which is OpenArc's way: any content becomes text, arguments are decoded only if they
+hold an object, and a forced or single tool call is asked for in the system message.
+"""
+
+import json
+from typing import Any
+
+from sampleguard.backends.base import Backend, template_kwargs
+from sampleguard.backends.genai import has_tokens
+from sampleguard.codec import Json, as_object, as_objects, as_text
+from sampleguard.policy.chat_template import ChatTemplate, TemplateError
+
+_IMAGE = " <image> "
+_TEXT_KEYS = ("text", "content", "message", "output", "result")
+_RESULT_KEYS = ("output", "content", "text", "result", "message")
+# The server's own wording differs. No template depends on it, and the length is about the same.
+_TOOL_INSTRUCTION = "Reply with a call to one of the tools that are offered, and with nothing else."
+
+
+def prompt_for(
+    backend: Backend, template: ChatTemplate, body: Json, *, vision: bool | None, deadline: float
+) -> str:
+    """Every message must be an object. Raises TemplateError where the server would fail."""
+    if backend.renders_as == "flattened":
+        prompt = template.render(_flattened(body, vision), deadline)
+    else:
+        prompt = _as_transformers(template, body, deadline)
+    if not has_tokens(prompt):
+        raise TemplateError("it gives an empty prompt")
+    return prompt
+
+
+def adds_system_message(backend: Backend, body: Json) -> bool:
+    return backend.renders_as == "flattened" and _instructs(body)
+
+
+def _forces_call(body: Json) -> bool:
+    return body.get("tool_choice") == "required" or isinstance(body.get("tool_choice"), dict)
+
+
+def _instructs(body: Json) -> bool:
+    # The server reads "false", 0 and the like as false.
+    single = str(body.get("parallel_tool_calls")).lower() in (
+        "false",
+        "0",
+        "0.0",
+        "no",
+        "off",
+        "f",
+        "n",
+    )
+    offered = body.get("tools") and body.get("tool_choice") != "none"
+    return bool(offered and (single or _forces_call(body)))
+
+
+def _flattened(body: Json, vision: bool | None) -> Json:
+    messages, tools, choice = body["messages"], body.get("tools"), body.get("tool_choice")
+    if choice == "none":
+        tools = None
+    elif isinstance(choice, dict):
+        tools = [tool for tool in as_objects(tools) if _name(tool) == _name(choice)]
+    if _instructs(body):
+        has_system = messages[0].get("role") == "system"
+        system = messages[0] if has_system else {"role": "system"}
+        content = f"{system.get('content') or ''}\n\n{_TOOL_INSTRUCTION}".strip()
+        messages = [system | {"content": content}, *messages[has_system:]]
+    flat = [
+        _decoded(each, strict=False) | {"content": _flat_content(each.get("content"), vision)}
+        for each in messages
+    ]
+    unasked = {"enable_thinking": False} if _forces_call(body) else {}
+    return unasked | template_kwargs(body) | {"messages": flat, "tools": tools}
+
+
+def _name(tool: Json) -> Any:
+    return as_object(tool.get("function")).get("name")
+
+
+def _flat_content(content: Any, vision: bool | None) -> str:
+    if isinstance(content, str):
+        return content
+    parts = [part for part in as_objects(content) if part.get("type") in ("text", "image_url")]
+    pictured = any(part["type"] == "image_url" for part in parts)
+    if isinstance(content, list) and (pictured if vision is None else vision):
+        texts = (part.get("text", "") if part["type"] == "text" else _IMAGE for part in parts)
+        return " ".join(text for text in texts if isinstance(text, str))
+    return _all_text(content)
+
+
+def _all_text(node: Any) -> str:
+    if isinstance(node, list):
+        return "\n".join(filter(None, map(_all_text, node)))
+    if not isinstance(node, dict):
+        return "" if node is None else str(node)
+    keys = _RESULT_KEYS if node.get("type") in ("tool_result", "tool_response") else _TEXT_KEYS
+    key = next((key for key in keys if key in node), None)
+    return _all_text(node[key]) if key else json.dumps(node, sort_keys=True)
+
+
+def _as_transformers(template: ChatTemplate, body: Json, deadline: float) -> str:
+    messages = [
+        {key: value for key, value in each.items() if key != "tool_calls" or value}
+        | {"content": _flat_content(each.get("content"), None)}
+        for each in body["messages"]
+    ]
+    decoded = [_decoded(each, strict=True) for each in messages]
+    options = {key: body[key] for key in ("add_generation_prompt", "documents") if key in body}
+    variables = options | template_kwargs(body) | {"tools": body.get("tools") or None}
+    try:
+        return template.render(variables | {"messages": decoded}, deadline)
+    except TemplateError:
+        if decoded == messages:
+            raise
+    # Some servers leave the arguments as text for a template that wants them so.
+    return template.render(variables | {"messages": messages}, deadline)
+
+
+def _decoded(message: Json, *, strict: bool) -> Json:
+    if not (calls := as_objects(message.get("tool_calls"))):
+        return message
+    return message | {"tool_calls": [_decoded_call(call, strict=strict) for call in calls]}
+
+
+def _decoded_call(call: Json, *, strict: bool) -> Json:
+    function = as_object(call.get("function"))
+    if not (text := as_text(function.get("arguments"))):
+        return call
+    try:
+        arguments = json.loads(text)
+    except (ValueError, RecursionError):
+        if strict:
+            raise TemplateError("the arguments of a past tool call are not JSON") from None
+        return call
+    taken = strict or isinstance(arguments, dict)
+    return call | {"function": function | {"arguments": arguments}} if taken else call

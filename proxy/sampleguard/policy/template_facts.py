@@ -1,0 +1,175 @@
+"""What a chat template does, found by rendering small conversations and comparing the prompts."""
+
+import re
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, get_args
+
+from sampleguard.codec import Json
+from sampleguard.policy.chat_template import ChatTemplate, TemplateError
+from sampleguard.policy.schema import Effort, ReasoningKey, Template
+
+_SECONDS = 5
+_QUESTION, _RESULT, _THOUGHT, _NAME = "Which-tide?", "High-at-noon.", "Look-it-up.", "tide_table"
+_USER = {"role": "user", "content": _QUESTION}
+_SYSTEM = {"role": "system", "content": "Be brief."}
+_ANSWER = {"role": "assistant", "content": "High."}
+_SCHEMA = {"type": "object", "properties": {"port": {"type": "string", "description": "A port"}}}
+_TOOLS = [
+    {"type": "function", "function": {"name": _NAME, "description": "Tides", "parameters": _SCHEMA}}
+]
+_OFF = ("none", "no_think")
+_SWITCHES: tuple[tuple[str, Any, Any], ...] = (
+    ("enable_thinking", True, False),
+    ("thinking", True, False),
+    ("thinking_budget", -1, 0),
+    *(("reasoning_effort", "high", off) for off in _OFF),
+)
+# Each row is (format, opener, closer). The first whose delimiters the template knows is taken.
+_FORMATS = (
+    ("gemma4", "<|channel>", "<channel|>"),
+    ("harmony", "<|channel|>", "<|end|>"),
+    ("mistral", "[THINK]", "[/THINK]"),
+    ("seed-oss", "<seed:think>", "</seed:think>"),
+    ("granite3.2", "Here is my thought process", "Here is my response"),
+    ("think", "<think>", "</think>"),
+)
+_WRAPPERS = (("granite3.3", "<response>"), ("hunyuan", "<answer>"))
+
+
+@dataclass(frozen=True)
+class Needs:
+    rules: Template
+    reasoning_keys: tuple[str, ...]
+    """The keys under which it reads a past turn's reasoning."""
+    drops_tools: bool
+
+
+class _Probe:
+    def __init__(self, template: ChatTemplate) -> None:
+        self._template = template
+        self._deadline = time.monotonic() + _SECONDS
+
+    def __call__(self, *messages: Json, **variables: Any) -> str:
+        """The prompt, which is empty if the template raises."""
+        try:
+            return self._template.render({"messages": list(messages), **variables}, self._deadline)
+        except TemplateError:
+            return ""
+
+
+def facts_of(template: ChatTemplate) -> Json:
+    """The policy keys that the template settles."""
+    rules = needs_of(template).rules.model_dump(exclude_defaults=True)
+    return {"reasoning": _reasoning(_Probe(template)), "template": rules}
+
+
+@lru_cache(maxsize=256)
+def needs_of(template: ChatTemplate) -> Needs:
+    render = _Probe(template)
+    if not render(_USER):
+        return Needs(Template(), (), drops_tools=False)
+    keys = tuple(key for key in get_args(ReasoningKey) if _THOUGHT in _with_thought(render, key))
+    rules = _rules(render) | ({"reasoning_key": keys[0]} if keys else {})
+    offered = (render(_USER, tools=_TOOLS), render(_SYSTEM, _USER, tools=_TOOLS))
+    drops_tools = any(offered) and not any(_NAME in prompt for prompt in offered)
+    return Needs(Template.model_validate(rules), keys, drops_tools)
+
+
+def _tool_turn(*ids: str, arguments: Any = None, **more: str) -> list[Json]:
+    function = {"name": _NAME, "arguments": arguments or {"port": "Hull"}}
+    calls = [{"id": each, "type": "function", "function": function} for each in ids]
+    results = [{"role": "tool", "tool_call_id": each, "content": _RESULT} for each in ids]
+    return [_USER, {"role": "assistant", "content": "", "tool_calls": calls, **more}, *results]
+
+
+def _with_thought(render: _Probe, key: str) -> str:
+    """Many templates keep reasoning only in the current turn, or only beside a tool call."""
+    thought = {key: _THOUGHT}
+    return render(*_tool_turn("call00001", **thought)) + render(_USER, _ANSWER | thought)
+
+
+def _rules(render: _Probe) -> Json:
+    as_object = render(*_tool_turn("call00001"))
+    as_text = render(*_tool_turn("call00001", arguments="{"))
+    takes_system, takes_tool = render(_SYSTEM, _USER), as_object or as_text
+    rules: Json = {"alternate": not render(_USER, _USER)}
+    if not (takes_system and takes_tool and render(_USER, {"role": "critic", "content": "No."})):
+        known = {"system": takes_system, "user": True, "assistant": True, "tool": takes_tool}
+        known["developer"] = render(_SYSTEM | {"role": "developer"}, _USER)
+        rules["roles"] = [role for role, taken in known.items() if taken]
+    if takes_system:
+        rules["system"] = "anywhere" if render(_USER, _ANSWER, _SYSTEM, _USER) else "first"
+        rules["needs_user"] = not render(_SYSTEM)
+    if as_text and not as_object:
+        rules["tool_arguments"] = "text"
+    if as_object:
+        rules["tool_arguments"] = "any" if as_text else "object"
+        rules["call_ids"] = "any" if render(*_tool_turn("call_1")) else "nine"
+        rules["single_call"] = not render(*_tool_turn("call00001", "call00002"))
+    return rules
+
+
+def _reasoning(render: _Probe) -> Json:
+    """`when` is left out if the template knows of thinking but does not show when it happens."""
+    plain = render(_USER)
+    switch, on, off = _switch(render)
+    history = "".join(_with_thought(render, key) for key in get_args(ReasoningKey))
+    known = _format(render, plain + on + off + history)
+    if not known and not switch:
+        return {"when": "never"} if _THOUGHT not in history else {}
+    name, opener, closer = known or _FORMATS[-1]
+
+    def left_open(prompt: str, after: str) -> bool:
+        ending = prompt.rpartition(after)[2]
+        return opener in ending and closer not in ending.rpartition(opener)[2]
+
+    prefilled: bool | str = left_open(on or plain, _QUESTION)
+    if not prefilled and left_open(render(*_tool_turn("call00001"), enable_thinking=True), _RESULT):
+        prefilled = "after_tool"
+    found: Json = {"format": name, "prefilled": prefilled}
+    if efforts := _efforts(render, switch):
+        found["efforts"] = efforts
+    if switch:
+        return found | {"when": "on_request" if plain == off else "by_default", "switch": switch}
+    return found | {"when": "always"} if prefilled is True or name == "harmony" else found
+
+
+def _switch(render: _Probe) -> tuple[str | None, str, str]:
+    """The switch, and the prompts with thinking on and off."""
+    for name, *values in _SWITCHES:
+        on, off = (render(_USER, **{name: value}) for value in values)
+        if on and off and on != off and not (name == "reasoning_effort" and _echoes(render)):
+            return name, on, off
+    on, off = (render(_SYSTEM | {"content": word}, _USER) for word in ("/think", "/no_think"))
+    if on.replace("/think", "") != off.replace("/no_think", ""):
+        return "slash", on, off
+    return None, "", ""
+
+
+def _format(render: _Probe, prompts: str) -> tuple[str, str, str] | None:
+    for name, opener, closer in _FORMATS:
+        past = render(_USER, _ANSWER | {"content": f"{opener}{_THOUGHT}{closer}High."}, _USER)
+        stripped = "High." in past and _THOUGHT not in past
+        if opener in prompts or stripped or (name == "think" and closer in prompts):
+            wrapped = (each for each, mark in _WRAPPERS if name == "think" and mark in prompts)
+            return next(wrapped, name), opener, closer
+    return None
+
+
+def _echoes(render: _Probe) -> bool:
+    """Whether it writes any effort into the prompt, unchecked."""
+    return "unheard" in render(_USER, reasoning_effort="unheard").lower()
+
+
+def _efforts(render: _Probe, switch: str | None) -> list[str]:
+    if _echoes(render):
+        return ["low", "medium", "high"]
+    on = {switch: True} if switch in ("enable_thinking", "thinking") else {}
+    unknown = render(_USER, reasoning_effort="unheard", **on)
+    prompts = {level: render(_USER, reasoning_effort=level, **on) for level in get_args(Effort)}
+    taken = {level for level, prompt in prompts.items() if prompt and prompt != unknown}
+    # A template that does not raise falls back to one level, which it may name in the prompt.
+    named = re.findall(r"\w+", unknown.lower()) if taken else []
+    return [level for level in prompts if level in taken or level in named]
