@@ -54,7 +54,7 @@ async def test_a_silent_request_sent_just_after_an_idle_reload_is_not_ended(pair
 async def test_a_model_is_served_as_soon_as_it_has_loaded(pair):
     upstream, caller = await pair("openarc")
     upstream.openarc.templates["smol"] = gemma2_template
-    await caller.chat(messages=[{"role": "assistant", "content": "The template refuses this."}])
+    await caller.chat(messages=[{"role": "system", "content": "The template refuses this."}])
     upstream.openarc.begin_load("smol")
     refused = await caller.chat()
     assert (refused.status, refused.error["code"]) == (503, UNLOADED)
