@@ -167,6 +167,7 @@ def template_named(name):
         ("gemma4_v10", {"when": "on_request", "format": "gemma4", "prefilled": "after_tool"}),
         ("gptoss", {"when": "always", "format": "harmony", "reasoning_key": "thinking"}),
         ("mistral_medium_3_5", {"switch": "reasoning_effort", "efforts": ["none", "high"]}),
+        ("glm5_3", {"when": "always", "efforts": ["low", "high", "max"]}),
         ("llama3_1", {"when": "never", "single_call": True}),
         ("gemma", {"roles": ["user", "assistant"], "alternate": True}),
         ("qwen3_6", {"system": "first", "needs_user": True, "tool_arguments": "object"}),

@@ -149,6 +149,8 @@ class Template(Section):
     """With `nine`, the id of each past tool call must be nine letters and digits."""
     single_call: bool = False
     """A past turn may hold only one tool call."""
+    full_tools: bool = False
+    """Each tool must have a description and parameters."""
     reasoning_key: ReasoningKey = "reasoning_content"
     """The key under which it reads a past turn's reasoning."""
     bos: bool | None = None

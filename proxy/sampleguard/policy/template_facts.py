@@ -102,6 +102,8 @@ def _rules(render: _Probe) -> Json:
     if takes_system:
         rules["system"] = "anywhere" if render(_USER, _ANSWER, _SYSTEM, _USER) else "first"
         rules["needs_user"] = not render(_SYSTEM)
+    if render(_USER, tools=_TOOLS):
+        rules["full_tools"] = not render(_USER, tools=[_TOOLS[0] | {"function": {"name": _NAME}}])
     if as_text and not as_object:
         rules["tool_arguments"] = "text"
     if as_object:
@@ -140,7 +142,11 @@ def _switch(render: _Probe) -> tuple[str | None, str, str]:
     """The switch, and the prompts with thinking on and off."""
     for name, *values in _SWITCHES:
         on, off = (render(_USER, **{name: value}) for value in values)
-        if on and off and on != off and not (name == "reasoning_effort" and _echoes(render)):
+        # An effort that the template does not know can change the prompt and still open the block.
+        only_effort = name == "reasoning_effort" and (
+            off.rstrip().endswith("<think>") or _echoes(render)
+        )
+        if on and off and on != off and not only_effort:
             return name, on, off
     on, off = (render(_SYSTEM | {"content": word}, _USER) for word in ("/think", "/no_think"))
     if on.replace("/think", "") != off.replace("/no_think", ""):

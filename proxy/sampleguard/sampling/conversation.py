@@ -164,6 +164,7 @@ def _by_rules(draft: Draft, body: Json) -> Sequence[_Repair]:
     backend, rules = draft.backend, draft.policy.settings.template
     if not backend.needs_validation:
         return _of_messages(*_mild_steps(draft, rules))
+    family = draft.policy.settings.family
     roles = rules.roles or (*SYSTEM, "tool")
     for at, message in enumerate(body["messages"] if rules.roles else ()):
         if message["role"] not in (*roles, *SYSTEM, "tool"):
@@ -190,9 +191,11 @@ def _by_rules(draft: Draft, body: Json) -> Sequence[_Repair]:
         repairs.have_user: True,
         repairs.open_with_user: rules.alternate,
         repairs.answer_results: rules.alternate,
-        repairs.join_neighbours: rules.alternate or not draft.policy.name,
+        repairs.join_neighbours: rules.alternate or not family,
     }
-    steps = [_complete_tools, *_of_messages(*(step for step in wanted if wanted[step]))]
+    steps = _of_messages(*(step for step in wanted if wanted[step]))
+    if rules.full_tools or not family:
+        steps.append(_complete_tools)
     if "system" not in roles and rendering.adds_system_message(backend, body):
         steps.append(_drop_tool_controls)
     return steps
