@@ -8,12 +8,13 @@ from functools import partial
 from sampleguard.sampling import Plan, Request, context, make_plan, parts
 
 _HEAVY_BYTES = 16 << 10
+_HEAVY_OBJECTS = 64
 _THREADS = ThreadPoolExecutor(2)  # This also bounds the images that are decoded at once.
 
 
 def is_heavy(data: bytes) -> bool:
-    """Whether a body may take long to plan for its size alone."""
-    return len(data) > _HEAVY_BYTES
+    """Whether a body may take long to plan. Some templates are quadratic in the messages."""
+    return len(data) > _HEAVY_BYTES or data.count(b"{") > _HEAVY_OBJECTS
 
 
 async def plan_for(
