@@ -1,5 +1,6 @@
 """Jinja's sandbox with the settings and names that transformers gives it, and limits on work."""
 
+import contextlib
 import json
 import time
 from contextvars import ContextVar
@@ -12,11 +13,13 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 deadline: ContextVar[float] = ContextVar("deadline", default=float("inf"))
 
 _MOST_REPEATED = 1 << 20
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_HARMLESS = frozenset({(dict, "get"), (dict, "items"), (str, "strip"), (str, "split")})
 
 
 class _Generation(Extension):
@@ -38,6 +41,9 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         _check_deadline()
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES and attribute in obj:
             return obj[attribute]  # Jinja gets the same, after a slow failed attribute lookup.
+        if (type(obj), attribute) in _HARMLESS or (type(obj) is Namespace and attribute[0] != "_"):
+            with contextlib.suppress(AttributeError):
+                return getattr(obj, attribute)  # Jinja's checks are slow, and allow these.
         return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
