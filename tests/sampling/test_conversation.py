@@ -133,6 +133,13 @@ async def test_a_growing_conversation_loses_no_text_and_keeps_its_start(with_fil
     assert all(text in str(sent) for text in ("Be brief.", "Hurry.", "Well?", "shopping", "eggs"))
 
 
+async def test_a_repair_that_was_tried_in_vain_is_not_kept(with_files):
+    turn, first, second = calls(TITLE, TITLE)
+    one, two = (turn | {"tool_calls": [call]} for call in turn["tool_calls"])
+    sent = await sent_for(*await with_files("llama3_1"), [*ASK, turn, first, second])
+    assert sent == [*ASK, one, first, two | {"content": ""}, second]  # The ids are still long.
+
+
 async def test_call_ids_are_shortened_and_still_match(pair):
     upstream, caller = await pair("openarc", "Mistral-Nemo-Instruct-2407-int4-ov")
     _, turn, *results = await sent_for(upstream, caller, ASK + calls(TITLE, TITLE), tools=TOOLS)
