@@ -34,6 +34,8 @@ _RULES = {
     "not_enforced": "asked for, and not enforced",
     "reproducible": "for a reproducible answer",
     "null": "this server takes no null",
+    "image": "a part that this server would drop or fail on",
+    "image_tag": "an image tag in text would unload the model",
     "variant": "the model of which this is a variant",
     "seed": "so that the seed takes effect",
 }
