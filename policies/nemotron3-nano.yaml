@@ -3,6 +3,7 @@ unless: omni
 source: "Nemotron 3 Nano 30B model card (publisher's text, grade A)"
 thinking:
   defaults: {temperature: 1.0, top_p: 1.0}
+tool_calls: xml
 reasoning: {format: think, when: by_default, prefilled: true}
 variants:
   no-thinking: {reasoning: {default: false}}

@@ -5,6 +5,7 @@ defaults:
   {temperature: 0.7, top_p: 0.8, top_k: 20, min_p: 0, presence_penalty: 1.5, repetition_penalty: 1}
 thinking:
   defaults: {temperature: 1.0, top_p: 0.95}
+tool_calls: xml
 reasoning: {format: think, when: by_default, prefilled: true}
 template:
   roles: [system, user, assistant, tool]

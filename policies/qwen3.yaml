@@ -5,6 +5,7 @@ defaults: {temperature: 0.7, top_p: 0.8, top_k: 20, min_p: 0}
 thinking:
   defaults: {temperature: 0.6, top_p: 0.95}
   warn_on_greedy: true
+tool_calls: hermes
 reasoning: {format: think, when: by_default, slash: anywhere}
 template: {bos: false}
 variants:

@@ -81,13 +81,13 @@ def join(deltas: list[Delta]) -> Delta:
         index=deltas[0].index,
         content="".join(delta.content for delta in deltas),
         reasoning="".join(delta.reasoning for delta in deltas),
-        calls=tuple(_join_call(list(group)) for _, group in groupby(pieces, _index)),
+        calls=tuple(join_call(list(group)) for _, group in groupby(pieces, _index)),
         finish=next((delta.finish for delta in deltas if delta.finish), None),
         raw_json=_merge(delta.raw_json for delta in deltas),
     )
 
 
-def _join_call(pieces: list[Call]) -> Call:
+def join_call(pieces: list[Call]) -> Call:
     return replace(
         pieces[0],
         id=next((piece.id for piece in pieces if piece.id), ""),

@@ -4,7 +4,6 @@ from hypothesis import strategies as st
 
 from sampleguard.apis import APIS, CHAT
 from sampleguard.apis.reading import Reader
-from sampleguard.apis.writing import stream_writer, write_whole
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError
 from sampleguard.events import gather
@@ -72,7 +71,7 @@ def test_whatever_json_a_server_sends_gives_events_or_an_api_error(document, str
             status = error.status
         else:
             status = 200
-            writer = stream_writer(api, include_usage=True)
+            writer = api.stream_writer({"stream_options": {"include_usage": True}})
             assert all(isinstance(writer.write(event), bytes) for event in events)
-            assert isinstance(write_whole(api, gather(events)), bytes)
+            assert isinstance(api.write_whole(gather(events)), bytes)
         assert status in (200, 502)

@@ -11,15 +11,14 @@ import atheris
 with atheris.instrument_imports(include=["sampleguard"]):
     from sampleguard.apis import APIS
     from sampleguard.apis.reading import Reader
-    from sampleguard.apis.writing import stream_writer, write_whole
     from sampleguard.backends import KINDS
     from sampleguard.codec import decode_request, encode
     from sampleguard.errors import ApiError
     from sampleguard.events import Delta, gather, join
     from sampleguard.policy import Library
-    from sampleguard.reply.answer import Stop
     from sampleguard.reply.formats import FORMATS
     from sampleguard.reply.reasoning import Split
+    from sampleguard.reply.stop import Stop
     from sampleguard.reply.tables import Dividers
     from sampleguard.sampling import Request, make_plan
 
@@ -78,9 +77,9 @@ def sse(draw):
     for chunks in (pieces(data, draw), data.replace(b"\n\n", b"\n\n\0\0\0").split(b"\0\0\0")):
         if b"".join(chunks) == data:
             assert repr(read(chunks)) == repr((events, failure)), chunks
-    writer = stream_writer(api, include_usage=True)
+    writer = api.stream_writer({"stream_options": {"include_usage": True}})
     b"".join([*map(writer.write, events), writer.close()])
-    write_whole(api, gather(events))
+    api.write_whole(gather(events))
 
 
 def reasoning(draw):

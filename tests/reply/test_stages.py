@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sampleguard.events import Delta, join
-from sampleguard.reply.answer import Stop, Unfence
 from sampleguard.reply.formats import FORMATS
+from sampleguard.reply.json_answer import JsonAlone
 from sampleguard.reply.reasoning import Fold, Split
+from sampleguard.reply.stop import Stop
 from sampleguard.reply.tables import Dividers, has_stray_cell
 
 CUTS = st.lists(st.integers(0, 120), max_size=12)
@@ -109,12 +110,12 @@ def test_an_answer_ends_where_its_first_stop_string_begins(text, stops, points):
     [
         ('```json\n{"a": "```"}\n```\n', '{"a": "```"}'),
         ("\n```\n[1,\n 2]\n```", "[1,\n 2]"),
-        ('{"a": 1}\n', '{"a": 1}\n'),
+        ('{"a": 1}\n', '{"a": 1}'),
         ('```json\n{"cut', '{"cut'),
     ],
 )
 def test_a_fence_comes_off(text, bare):
-    assert run(Unfence(), text) == run(Unfence(), [text]) == ("", bare)
+    assert run(JsonAlone(), text) == run(JsonAlone(), [text]) == ("", bare)
 
 
 def test_folding_closes_the_tag_even_when_no_answer_came():

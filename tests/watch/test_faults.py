@@ -10,7 +10,7 @@ AGAIN = "Wait, let me count the socks again to be sure. "
 
 def faults(text, tokens=None, **fields):
     reply = Delta(content=text, **{"finish": "stop"} | fields)
-    return faults_of(reply, tokens or len(text) // 4, wants_json=False)
+    return faults_of(reply, tokens or len(text) // 4, {})
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 from sampleguard.watch import passive
 from sampleguard.watch.findings import Finding, Findings
 from tests.support import models
+from tests.support.callers import until
 from tests.support.data import recordings
 from tests.support.servers import CUT, Reply, chunk, counting, says, stream, whole
 
@@ -171,11 +172,11 @@ async def test_a_fault_in_the_watch_fails_no_request(pair, monkeypatch, log):
         ({"device": "CPU"}, {}),
     ],
 )
-async def test_gemma_3_on_a_gpu_is_named_before_any_request(server, proxy, details, expected):
+async def test_gemma_3_on_a_gpu_is_named_before_any_request(server, proxy, log, details, expected):
     upstream = await server("openarc", ["gemma-3-12b-it-int4-ov"])
     upstream.openarc.details = details
     caller = await proxy(upstream)
-    await caller.get("/sampleguard/readyz")
+    await until(lambda: any(line["event"] == "model" for line in log))
     assert await caller.findings() == expected
 
 

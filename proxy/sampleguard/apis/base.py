@@ -16,6 +16,20 @@ _ERROR_TYPES = {
 }
 
 
+class StreamWriter:
+    """Writes one reply's events. This one passes on the bytes that the server sent."""
+
+    def write(self, event: Event) -> bytes:
+        return event.raw or b""
+
+    def empty_event(self) -> bytes:
+        """An event that adds nothing to the reply, to keep a silent stream open."""
+        raise NotImplementedError
+
+    def close(self) -> bytes:
+        return b""
+
+
 class Api:
     name: ClassVar[str]
     path: ClassVar[str]
@@ -29,6 +43,12 @@ class Api:
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
         raise NotImplementedError
+
+    def stream_writer(self, body: Json) -> StreamWriter:
+        raise NotImplementedError
+
+    def write_whole(self, event: Event) -> bytes:
+        return event.raw or b""
 
     def wants_structure(self, body: Json) -> bool:
         """Whether the request asks for JSON or another constrained format."""

@@ -2,7 +2,8 @@
 
 from typing import ClassVar
 
-from sampleguard.apis.base import Api
+from sampleguard.apis.base import Api, StreamWriter
+from sampleguard.apis.choice_stream import ChoiceStream
 from sampleguard.codec import Json, as_count, as_object, as_objects, as_text, encode
 from sampleguard.events import Call, Delta, Event, Usage
 
@@ -45,6 +46,9 @@ class ChoicesApi(Api):
                 "total_tokens": usage.prompt + usage.completion,
             }
         return document
+
+    def stream_writer(self, body: Json) -> StreamWriter:
+        return ChoiceStream(self, body)
 
     def write_whole(self, event: Event) -> bytes:
         if event.raw is not None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from sampleguard.apis import sse
-from sampleguard.apis.base import Api, error_type
+from sampleguard.apis.base import Api, StreamWriter, error_type
 from sampleguard.codec import Json, as_count, as_object, as_objects, as_text, encode
 from sampleguard.errors import ApiError
 from sampleguard.events import Call, Delta, Event, Usage, join
@@ -30,6 +30,9 @@ class Messages(Api):
         usage = Usage(as_count(counts.get("input_tokens")), as_count(counts.get("output_tokens")))
         return Event((delta,), usage if counts else None, {}, raw, whole)
 
+    def stream_writer(self, body: Json) -> StreamWriter:
+        return _Relayed()
+
     def wants_structure(self, body: Json) -> bool:
         return bool(as_object(body.get("output_config")).get("format"))
 
@@ -41,6 +44,11 @@ class Messages(Api):
 
     def error_frame(self, error: ApiError) -> bytes:
         return sse.frame(self.error_body(error), "error")
+
+
+class _Relayed(StreamWriter):
+    def empty_event(self) -> bytes:
+        return sse.frame({"type": "ping"}, "ping")
 
 
 def _read_block(index: int, block: Json) -> Delta:

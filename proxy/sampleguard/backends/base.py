@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from sampleguard.backends.dialects import PLAIN, Dialect
 from sampleguard.backends.snapshot import (
     MODELS,
     Answer,
@@ -21,7 +22,6 @@ from sampleguard.backends.snapshot import (
     listed,
 )
 from sampleguard.codec import Json, as_object, as_text
-from sampleguard.reply import Stage
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Backend:
     title: str = "this server"
     probes: tuple[str, ...] = (MODELS, "/v3/models")
     """The paths whose answers identify the server and list its models."""
+    further_probes: tuple[str, ...] = ()
+    """Paths that are asked for only once the server is known to be of this kind."""
 
     # What it takes.
     default_prefix: str = "/v1"
@@ -127,7 +129,6 @@ class Backend:
     says_length: bool = True
     stops: Literal["itself", "echoing", "unknown"] = "unknown"
     volunteers_usage: bool = False
-    streams_tool_calls: bool = True
     reuses_call_ids: bool = False
 
     # What harms it.
@@ -214,7 +215,12 @@ class Backend:
         """`answer` is to the question, and is a 404 if none was asked."""
         listing = (self.models or {}).get(model, Model())
         names = (listing.source,) if listing.source else ()
-        return Description(names, context=listing.context, sees_images=listing.sees_images)
+        return Description(
+            names,
+            context=listing.context,
+            sees_images=listing.sees_images,
+            defaults=listing.defaults,
+        )
 
     def check(self, body: Json) -> None:
         """Refuse what would harm this server, beyond values that are out of range."""
@@ -238,13 +244,16 @@ class Backend:
         """A completions request in a form that the chat route follows better, if there is one."""
         return None
 
-    def unsplit(self, body: Json, *, prefilled: bool, sure: bool, whole: bool) -> Stage | None:
-        """A stage that gives back the model's raw text, where the server splits it wrongly."""
-        return None
+    def dialect(self, model: str) -> Dialect:
+        return PLAIN
 
-    def guesses_reasoning(self, body: Json) -> bool:
-        """Whether the server will call this reply reasoning without knowing that it is."""
+    def thinking_is_off(self, body: Json) -> bool:
+        """Whether the server itself takes this request to turn thinking off."""
         return False
+
+    def parser_advice(self, model: str, call_format: str | None) -> str | None:
+        """What to tell the operator, if the server cannot parse this model's tool calls."""
+        return None
 
     def cautions(self, model: str, *, fails_at_f16: bool) -> list[Caution]:
         return []

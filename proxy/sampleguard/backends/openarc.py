@@ -1,11 +1,18 @@
 """OpenArc, as measured on 2.0.5. Any exception during generation unloads its model."""
 
 import dataclasses
-from collections.abc import Sequence
-
-from msgspec.structs import replace
+from collections.abc import Mapping, Sequence
 
 from sampleguard.backends.base import Caution, fields, template_kwargs
+from sampleguard.backends.dialects import (
+    AUGUST,
+    NO_PARSER,
+    OPENARC,
+    OPENARC_PARSER_FOR,
+    UNKNOWN_PARSER,
+    UNREADABLE,
+    Dialect,
+)
 from sampleguard.backends.genai import GenAI, has_tokens
 from sampleguard.backends.snapshot import (
     MODELS,
@@ -19,14 +26,17 @@ from sampleguard.backends.snapshot import (
 )
 from sampleguard.codec import Json, as_count, as_object, as_objects, as_text
 from sampleguard.errors import refusal
-from sampleguard.events import Delta
-from sampleguard.reply import Stage
-from sampleguard.reply.formats import THINK_CLOSE
 
-_READY, _STATUS = "/readyz", "/openarc/status"
+_READY, _STATUS, _SCHEMAS = "/readyz", "/openarc/status", "/openapi.json"
+_PARSERS = "ToolCallParser"
 _IGNORED = GenAI.ignores["chat"] | fields(
     "min_p typical_p best_of num_return_sequences echo suffix min_tokens ignore_eos"
 )
+_APIS = {
+    "chat": _IGNORED,
+    "completions": _IGNORED | fields("seed presence_penalty frequency_penalty"),
+}
+_WITH_JSON = _APIS | {"chat": _IGNORED - {"response_format"}}  # Later versions enforce it.
 _RAW_PROMPT = "{{ messages[0]['content'] }}"
 # It spreads chat_template_kwargs into transformers' apply_chat_template, whose own names these are.
 _TAKEN_NAMES = fields(
@@ -41,11 +51,9 @@ class OpenArc(GenAI):
     name = "openarc"
     title = "OpenArc"
     probes = (MODELS, _READY, _STATUS)
+    further_probes = (_SCHEMAS,)  # This needs no key.
 
-    ignores = {
-        "chat": _IGNORED,
-        "completions": _IGNORED | fields("seed presence_penalty frequency_penalty"),
-    }
+    ignores = _APIS
     takes_null = True
     default_limit = 16384
     renders_as = "flattened"
@@ -55,7 +63,6 @@ class OpenArc(GenAI):
     get_needs_auth = True
 
     volunteers_usage = True
-    streams_tool_calls = False
     reuses_call_ids = True
 
     unloads = True
@@ -77,6 +84,10 @@ class OpenArc(GenAI):
         "stalled": "Restart OpenArc: requests that were queued behind an unload hang for ever.",
     }
 
+    @property
+    def apis(self) -> Mapping[str, frozenset[str]]:
+        return _WITH_JSON if "response_format" in (self.snapshot.features or ()) else self.ignores
+
     @classmethod
     def recognises(cls, answers: Answers) -> bool:
         return owned_by(answers[MODELS], "openarc") or "expected_models" in answers[_READY].body
@@ -85,7 +96,9 @@ class OpenArc(GenAI):
     def read(cls, answers: Answers) -> Snapshot:
         ready = answers[_READY].body
         dropped = _names(ready.get("missing_models"))
-        snapshot = dataclasses.replace(super().read(answers), dropped=dropped)
+        snapshot = dataclasses.replace(
+            super().read(answers), dropped=dropped, features=_features(answers[_SCHEMAS])
+        )
         if snapshot.models is None:
             # With no key, only /readyz answers.
             expected = ready.get("expected_models")
@@ -139,18 +152,34 @@ class OpenArc(GenAI):
         return True if is_vlm and is_qwen else None
 
     def as_chat(self, body: Json, *, bos: bool) -> Json | None:
-        template = "{{ bos_token }}" * bos + _RAW_PROMPT
+        template = "{{ bos_token }}" + _RAW_PROMPT if bos else _RAW_PROMPT
         return {name: value for name, value in body.items() if name != "prompt"} | {
             "messages": [{"role": "user", "content": body["prompt"]}],
             "chat_template_kwargs": {"chat_template": template, "enable_thinking": False},
         }
 
-    def guesses_reasoning(self, body: Json) -> bool:
-        return bool(template_kwargs(body).get("enable_thinking", not _forces_a_tool(body)))
+    def dialect(self, model: str) -> Dialect:
+        name, features = (self.models or {}).get(model, Model()).dialect, self.snapshot.features
+        if name == UNREADABLE and features is not None:
+            name = UNKNOWN_PARSER if _PARSERS in features else AUGUST
+        return OPENARC.get(name) or OPENARC[UNKNOWN_PARSER]
 
-    def unsplit(self, body: Json, *, prefilled: bool, sure: bool, whole: bool) -> Stage | None:
-        hides_closer = whole or self.guesses_reasoning(body)
-        return Unsplit(prefilled=prefilled and hides_closer, sure=sure, whole=whole)
+    def thinking_is_off(self, body: Json) -> bool:
+        return not template_kwargs(body).get("enable_thinking", not _forces_a_tool(body))
+
+    def parser_advice(self, model: str, call_format: str | None) -> str | None:
+        has = (self.models or {}).get(model, Model()).dialect
+        needs = OPENARC_PARSER_FOR.get(call_format or "")
+        if has == NO_PARSER:
+            problem = "OpenArc has no tool-call parser for this model, so it refuses tools."
+        elif has in OPENARC_PARSER_FOR.values() and needs and has != needs:
+            problem = f"OpenArc parses this model's replies as {has}, which is the wrong format."
+        else:
+            return None
+        flag = f"`--tool-call-parser {needs or 'hermes'}`"
+        if not needs:
+            flag += " (or qwen35 for Qwen3.5 and later, or gemma4 for Gemma 4)"
+        return f"{problem} Run `openarc add` again with {flag}, and load the model again."
 
     def cautions(self, model: str, *, fails_at_f16: bool) -> list[Caution]:
         loaded = (self.models or {}).get(model, Model())
@@ -158,32 +187,6 @@ class OpenArc(GenAI):
             evidence = "It is on a GPU at the default precision, where it is known to give NaN."
             return [Caution("degenerate", False, evidence)]
         return []
-
-
-class Unsplit:
-    """Puts back the `</think>` at which OpenArc cut the text, whether or not the model thinks."""
-
-    def __init__(self, *, prefilled: bool, sure: bool, whole: bool) -> None:
-        self._prefilled = prefilled
-        self._sure = sure
-        self._whole = whole
-        self._owed: bool | None = prefilled or None
-        """Whether a closer was taken from before the content. None until there is a sign."""
-
-    def feed(self, delta: Delta, *, last: bool) -> Delta:
-        reasoning, content = delta.reasoning, delta.content
-        if self._whole and content.startswith(reasoning + THINK_CLOSE):
-            return replace(delta, reasoning="")  # An empty answer is replaced by the raw text.
-        if self._whole and not reasoning and delta.finish == "length":
-            return delta  # Only the limit tells cut thinking from a reply that skipped it.
-        if reasoning and self._owed is None:
-            self._owed = True
-        ended = self._prefilled and self._sure and delta.finish == "stop"
-        if self._owed and (content or delta.calls or ended):
-            content, self._owed = THINK_CLOSE + content, False
-        elif not reasoning:
-            return delta
-        return replace(delta, reasoning="", content=reasoning + content)
 
 
 def _forces_a_tool(body: Json) -> bool:
@@ -195,6 +198,12 @@ def _names(value: object) -> frozenset[str]:
     return frozenset(filter(None, map(as_text, value))) if isinstance(value, list) else frozenset()
 
 
+def _features(answer: Answer) -> frozenset[str] | None:
+    schemas = as_object(as_object(answer.body.get("components")).get("schemas"))
+    chat = as_object(as_object(schemas.get("OpenAIChatCompletionRequest")).get("properties"))
+    return frozenset({_PARSERS, "response_format"} & {*schemas, *chat}) if chat else None
+
+
 def _model(details: Json) -> Model:
     precision = as_object(details.get("runtime_config")).get("INFERENCE_PRECISION_HINT")
     loaded_at, device = as_text(details.get("time_loaded")), as_text(details.get("device"))
@@ -204,6 +213,8 @@ def _model(details: Json) -> Model:
         as_text(precision).lower(),
         sees_images={"llm": False, "vlm": True}.get(as_text(details.get("model_type"))),
         context=as_count(details.get("context_window")) or None,
+        dialect=as_text(details.get("tool_call_parser", AUGUST)) or NO_PARSER,
+        defaults=as_object(as_object(details.get("model_config_blocks")).get("sampler_config")),
     )
 
 

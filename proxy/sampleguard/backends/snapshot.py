@@ -37,6 +37,9 @@ class Model:
     precision: str = ""
     sees_images: bool | None = None
     context: int | None = None
+    dialect: str = ""
+    defaults: Json = field(default_factory=dict)
+    """Sampling values that the operator set for it on the server."""
     source: str = ""
     """The hub id or the path from which it was loaded."""
     revision: str = ""
@@ -55,6 +58,8 @@ class Snapshot:
     """Models that it lost through a failure, and not by an operator's choice."""
     wants_key: bool = False
     slots: int = 1
+    features: frozenset[str] | None = None
+    """What its API description shows that only some versions have. None if that was not read."""
     health_paths: tuple[str, ...] = (MODELS,)
     """The paths to poll, to tell whether any of this has changed."""
 

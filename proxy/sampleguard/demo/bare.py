@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from aiohttp import web
 
 from sampleguard.apis import CHAT, COMPLETIONS
-from sampleguard.apis.writing import ChoiceStream
 from sampleguard.codec import Json
 from sampleguard.demo.engine import Engine
 from sampleguard.events import Delta, Event, gather
@@ -54,8 +53,7 @@ class BareServer:
             if not body.get("stream"):
                 reply = gather([first, *[event async for event in events]])
                 return web.Response(body=api.write_whole(reply), content_type="application/json")
-            usage = bool((body.get("stream_options") or {}).get("include_usage"))
-            writer = ChoiceStream(api, include_usage=usage)
+            writer = api.stream_writer(body)
             response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
             with contextlib.suppress(ConnectionError):
                 await response.prepare(request)

@@ -85,10 +85,10 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
                 answering = answering or bool(delta.content or delta.calls)
                 if can_stop:
                     yield merger.take(event, *event.deltas)
-                    out_of_time = not (answering or delta.finish) and merger.spent >= plan.budget
-                    if out_of_time and event.deltas:
+                    thinking = bool(delta.reasoning) and not (answering or delta.finish)
+                    out_of_time = thinking and merger.spent >= plan.budget
+                    if out_of_time:
                         break
-                    out_of_time = False
                 else:
                     yield (taken := merger.take(event, Delta(reasoning=delta.reasoning)))
                     held.append(Event((replace(delta, reasoning=""),), raw_json=taken.raw_json))

@@ -23,6 +23,10 @@ class Report:
     repeats: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
+    def note_fault(self, fault: str) -> None:
+        if fault not in self.faults:
+            self.faults.append(fault)
+
 
 @dataclass(frozen=True, slots=True)
 class Context:

@@ -18,16 +18,16 @@ import structlog
 
 from sampleguard.apis import COMPLETIONS
 from sampleguard.apis.reading import Reader
-from sampleguard.apis.writing import write_whole
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError, refusal
 from sampleguard.events import Event, gather, join
 from sampleguard.generation.middleware import Context, Events, Generate
-from sampleguard.generation.watching import Transcript, Watch, faults_in
+from sampleguard.generation.watching import Transcript, Watch
 from sampleguard.policy.schema import Reasoning
 from sampleguard.sampling import Plan
 from sampleguard.store import Key, Store, StoreError
 from sampleguard.upstream.credentials import Credentials, fingerprint
+from sampleguard.watch.faults import UNUSABLE, faults_of
 
 log = structlog.get_logger()
 
@@ -140,13 +140,14 @@ class Pins:
         if streamed:
             body = b"".join(event.raw or b"" for event in events)
         else:
-            body = write_whole(plan.request.api, reply)
+            body = plan.request.api.write_whole(reply)
         headers = context.report.reply_headers.items()
         cors = [(str(n), value) for n, value in headers if n.lower().startswith("access-control-")]
         sound = (
             all(delta.finish in _WHOLE for delta in reply.deltas)
             and any(d.content.strip() or d.reasoning.strip() or d.calls for d in reply.deltas)
             and not _has_fault(plan, events)
+            and "call_as_text" not in context.report.faults
             and not self._watch.is_degenerate(plan.request.model)
         )
         return Answer(body, streamed, cors), sound
@@ -156,9 +157,10 @@ def _has_fault(plan: Plan, events: list[Event]) -> bool:
     transcript = Transcript()
     for event in events:
         transcript.add(event)
-    replies = map(join, transcript.choices.values())
-    faults = {f for reply in replies for f in faults_in(plan, reply, transcript.tokens_of(reply))}
-    return bool(faults & {"empty", "salad"})
+    return any(
+        UNUSABLE.intersection(faults_of(reply, transcript.tokens_of(reply), plan.request.body))
+        for reply in map(join, transcript.choices.values())
+    )
 
 
 def key_of(plan: Plan, who: str) -> Key:

@@ -43,10 +43,10 @@ class Pipeline:
         cancels = request.backend.cancels
         can_stop = cancels and plan.asks_for_stream and not self._sender.settings.drains(cancels)
         middleware = (  # From the outside in, each with whether this plan needs it.
+            (replies.fold, rewritten and request.policy.settings.reasoning.deliver != "field"),
             (self._pins.pin, plan.reproducible == "pinned" and not plan.verbatim),
             (owner.hold, True),
             (fanout.choices, plan.choices > 1 or len(plan.prompts) > 1),
-            (replies.fold, rewritten and request.policy.settings.reasoning.deliver != "field"),
             (partial(fanout.budget, can_stop=can_stop), plan.budget),
             (self._watch.watch, not context.probe),
             (self._replies.repair, rewritten),

@@ -64,8 +64,10 @@ class Warnings:
                 "callers who ask for it still get it",
                 model=model,
             )
-        unreadable = policy.settings.reasoning.form.special_tokens and backend.skips_special_tokens
-        if plan.mode.thinks and unreadable:
+        reasoning = policy.settings.reasoning
+        dropped = reasoning.form.special_tokens and backend.skips_special_tokens
+        read = backend.dialect(plan.request.model).reads_tokens_of
+        if plan.mode.thinks and dropped and read != reasoning.format:
             self._once(
                 "the server drops the special tokens that end this model's reasoning, "
                 "so reasoning stays in the content",

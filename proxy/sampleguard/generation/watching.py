@@ -6,7 +6,6 @@ from contextlib import aclosing
 import structlog
 
 from sampleguard.backends import Backend
-from sampleguard.codec import as_object
 from sampleguard.events import Delta, Event, Usage, join
 from sampleguard.generation.middleware import Context, Events, Generate, Report
 from sampleguard.models.profile import Profile
@@ -109,10 +108,11 @@ class Watch:
             if reply.finish not in ("stop", "length", "tool_calls", "content_filter", None):
                 continue
             tokens = transcript.tokens_of(reply)
-            faults = faults_in(plan, reply, tokens)
+            faults = faults_of(reply, tokens, plan.request.body)
             if plan.budget and reply.finish == "length":  # The answer is yet to come.
                 faults = [fault for fault in faults if fault == "loop"]
-            report.faults += faults
+            for fault in faults:
+                report.note_fault(fault)
             if at == 0:  # The choices of one generation share a seed.
                 seen = fingerprint(plan, reply, tokens)
                 if outcome := self._passive.see(model, seen, plan.sampling, faults):
@@ -120,8 +120,3 @@ class Watch:
         if model:
             for listener in self.on_answer:
                 listener(model, plan.request.model)
-
-
-def faults_in(plan: Plan, reply: Delta, tokens: int) -> list[str]:
-    wanted = as_object(plan.request.body.get("response_format")).get("type")
-    return faults_of(reply, tokens, wants_json=wanted in ("json_object", "json_schema"))

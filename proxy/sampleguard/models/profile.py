@@ -84,6 +84,8 @@ def make_profile(
 
     layers = _layers(library, documents, told, files, template, warnings)
     policy = _resolve(layers)
+    if advice := backend.parser_advice(model, policy.settings.tool_calls):
+        warnings.append(advice)
     variants = {
         name: _resolve([*layers, _Layer("", _file(variant.model_dump(exclude_unset=True)))])
         for name, variant in policy.settings.variants.items()
@@ -195,6 +197,7 @@ def _sources(layers: list[_Layer]) -> dict[str, str]:
             sources[f"defaults.{name}"] = source
         for name in file.reasoning.model_fields_set:
             sources[f"reasoning.{name}"] = source
-        if file.context:
-            sources["context"] = source
+        for name in ("context", "tool_calls"):
+            if getattr(file, name):
+                sources[name] = source
     return sources

@@ -27,6 +27,7 @@ def facts(profile: Profile) -> list[Fact]:
         "template": ("chat template", "known"),
         "context": ("context", f"{settings.context} tokens"),
         "images": ("images", "yes" if profile.sees_images else "no"),
+        "tool_calls": ("tool calls", settings.tool_calls or ""),
         "reasoning.when": ("thinks", _THINKS.get(reasoning.when or "", "not known")),
     }
     if reasoning.when != "never":
@@ -46,7 +47,7 @@ def facts(profile: Profile) -> list[Fact]:
 def advice(profile: Profile, backend: Backend) -> list[str]:
     """What the operator can do so that more is known."""
     lines = list(profile.warnings)
-    if backend.needs_validation and not profile.template and not lines:
+    if backend.needs_validation and not profile.template:
         lines.append(
             "Its chat template is not known, so a rare conversation may still make the server "
             "fail. Give --models, or `model_folder` in its policy."

@@ -28,6 +28,7 @@ def write_policy(files: ModelFiles) -> Imported:
         "source": f"{' and '.join(read)} of {files.name}",
         "defaults": _defaults(files, warnings),
         "reasoning": _reasoning(files, facts.get("reasoning", {}), warnings),
+        "tool_calls": facts.get("tool_calls"),
         "template": facts.get("template"),
     }
     written = {key: value for key, value in policy.items() if value}

@@ -193,6 +193,8 @@ class PolicyFile(Rules):
     reasoning: Reasoning = Reasoning()
     template: Template = Template()
     """What the chat template needs, for when the template itself is not at hand."""
+    tool_calls: Literal["hermes", "xml", "gemma4", "other"] | None = None
+    """How it writes a tool call. This decides which of OpenArc's parsers it needs."""
     mend_tables: bool = False
     """Mend a Markdown divider row that has a stray cell."""
     fails_at_f16: bool = False

@@ -62,7 +62,19 @@ class _Probe:
 def facts_of(template: ChatTemplate) -> Json:
     """The policy keys that the template settles."""
     rules = needs_of(template).rules.model_dump(exclude_defaults=True)
-    return {"reasoning": _reasoning(_Probe(template)), "template": rules}
+    render = _Probe(template)
+    return {"reasoning": _reasoning(render), "template": rules, "tool_calls": _call_format(render)}
+
+
+def _call_format(render: _Probe) -> str | None:
+    prompt = render(*_tool_turn("call00001"), tools=_TOOLS)
+    if f"<function={_NAME}>" in prompt:
+        return "xml"
+    if f"<|tool_call>call:{_NAME}" in prompt:
+        return "gemma4"
+    if re.search(rf'<tool_call>\s*{{\s*"name": *"{_NAME}"', prompt):
+        return "hermes"
+    return "other" if "Hull" in prompt and "<tool_call>" not in prompt else None
 
 
 @lru_cache(maxsize=256)

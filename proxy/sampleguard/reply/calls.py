@@ -1,32 +1,89 @@
-"""Gives each tool call an id, and sets the finish reason by whether the last call is complete."""
+"""Tool calls that a client can use: whole, with ids, typed arguments and a true finish reason.
+
+The pieces of each call are held until the choice ends, since only whole arguments can be checked.
+"""
 
 import secrets
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from sampleguard.codec import is_json
-from sampleguard.events import Call, Delta
+from sampleguard.codec import Json, encode, is_json
+from sampleguard.events import Call, Delta, join_call
+from sampleguard.reply import json_text
+from sampleguard.reply.arguments import typed
+
+FROM_TEXT = 1 << 32
+"""Calls that were found in the text are numbered from here, apart from the server's own."""
 
 
 class Calls:
-    def __init__(self, *, fresh_ids: bool) -> None:
+    def __init__(self, tools: Mapping[str, Json], *, fresh_ids: bool) -> None:
+        self._tools = tools
         self._fresh_ids = fresh_ids
-        self._arguments: dict[int, list[str]] = {}
+        self._calls: list[list[Call]] = []
+        self._by_index: dict[int, list[Call]] = {}
 
     def feed(self, delta: Delta, *, last: bool) -> Delta:
-        if delta.calls:
-            content = "" if delta.content.isspace() else delta.content
-            delta = replace(delta, content=content, calls=tuple(map(self._note, delta.calls)))
-        if self._arguments and delta.finish in ("stop", "length"):
-            arguments = "".join(self._arguments[max(self._arguments)])
-            # A server that parses a call cut before its first argument fills in `{}`.
-            cut = delta.finish == "length" and (arguments == "{}" or not is_json(arguments))
-            delta = replace(delta, finish="length" if cut else "tool_calls")
-        return delta
+        if not (delta.calls or (last and self._calls)):
+            return delta
+        for piece in delta.calls:
+            self._add(piece)
+        content = "" if delta.calls and delta.content.isspace() else delta.content
+        if not last:
+            return replace(delta, content=content, calls=())
 
-    def _note(self, call: Call) -> Call:
-        first = call.index not in self._arguments
-        self._arguments.setdefault(call.index, []).append(call.arguments)
-        if first and (self._fresh_ids or not call.id):
-            return replace(call, id=f"call_{secrets.token_hex(12)}")
-        return replace(call, id="") if self._fresh_ids and not first else call
+        calls = list(map(join_call, self._calls))
+        # A server that parses a call cut before its first argument fills in `{}`.
+        newest = calls[-1]
+        unfinished = not is_json(newest.arguments) or (
+            newest.arguments == "{}" and newest.index < FROM_TEXT
+        )
+        cut = delta.finish is None or (delta.finish == "length" and unfinished)
+        calls = [call if cut and call is newest else self._repaired(call) for call in calls]
+        ready = tuple(self._numbered(*each) for each in enumerate(_usable(calls)))
+        finish = delta.finish
+        if not cut and finish in ("stop", "length", "tool_calls"):
+            finish = "tool_calls" if ready else "stop"
+        return replace(delta, content=content, calls=ready, finish=finish)
+
+    def _add(self, piece: Call) -> None:
+        pieces = self._by_index.get(piece.index)
+        # Some servers give every call the index 0, and tell them apart only by id.
+        if not pieces or (piece.name and pieces[0].name and piece.id not in ("", pieces[0].id)):
+            pieces = self._by_index[piece.index] = []
+            self._calls.append(pieces)
+        pieces.append(piece)
+
+    def _repaired(self, call: Call) -> Call:
+        """Arguments that are right keep their text."""
+        schema = self._tools.get(call.name, {})
+        try:
+            given = json_text.loads(call.arguments or "{}")
+            right = typed(given, [schema, {"type": "object"}], schema)
+            if encode(right) == encode(given) and is_json(call.arguments):
+                return call
+            return replace(call, arguments=encode(right).decode())
+        except (ValueError, RecursionError):
+            return call
+
+    def _numbered(self, index: int, call: Call) -> Call:
+        keeps_id = call.id and not self._fresh_ids
+        return replace(
+            call, index=index, id=call.id if keeps_id else f"call_{secrets.token_hex(12)}"
+        )
+
+
+def _usable(calls: list[Call]) -> list[Call]:
+    """Less those with no name, and those that the server both parsed and left in the text."""
+    parsed = {_identity(call) for call in calls if call.index < FROM_TEXT}
+    return [
+        call
+        for call in calls
+        if (call.name or call.raw_json.get("type") not in (None, "function"))
+        and (call.index < FROM_TEXT or _identity(call) not in parsed)
+    ]
+
+
+def _identity(call: Call) -> tuple[str, str]:
+    return call.name, "".join(call.arguments.split())

@@ -1,8 +1,8 @@
 """How models mark their reasoning, as tables for the scanner."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 from sampleguard.reply.scanner import State, Table
 
@@ -22,6 +22,23 @@ class Format:
     table: Table
     special_tokens: bool = False
     """The delimiters are special tokens, so they are missing if the server skips those."""
+
+    @cached_property
+    def closes_with_think(self) -> bool:
+        return THINK_CLOSE in self.table["thinking"].markers
+
+    @cached_property
+    def ignoring_calls(self) -> "Format":
+        """The same, but a tool call's opener does not end the thinking."""
+        thinking = self.table["thinking"]
+        if not thinking.kept:
+            return self
+        closers = {text: to for text, to in thinking.markers.items() if text not in thinking.kept}
+        table = {
+            **self.table,
+            **dict.fromkeys(("thinking", "assumed"), State("reasoning", closers)),
+        }
+        return replace(self, table=table)
 
 
 def _blocks(

@@ -32,6 +32,11 @@ class Split:
         self._unconfirmed: list[str] | None = []
         """The unconfirmed reasoning sent so far. None once no copy is needed."""
 
+    @property
+    def thinking(self) -> bool:
+        """Whether content that comes now would be reasoning."""
+        return self._table[self._text.state].channel == "reasoning"
+
     def feed(self, delta: Delta, *, last: bool) -> Delta:
         if self._passthrough and not delta.reasoning:
             return delta

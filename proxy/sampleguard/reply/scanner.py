@@ -77,7 +77,7 @@ class Scanner:
             state = self._table[self.state]
             if self._after_marker or state.otherwise:
                 at = self._skip_space(text, at)
-            start, marker = _find(state, text, at, last=last)
+            start, marker = find_marker(state, text, at, last=last)
             if state.otherwise and (start > at or (last and not marker)):
                 self.state = state.otherwise
                 continue
@@ -118,7 +118,7 @@ class Scanner:
 _NOT_SPACE = re.compile(r"\S")
 
 
-def _find(state: State, text: str, at: int, *, last: bool) -> tuple[int, str]:
+def find_marker(state: State, text: str, at: int, *, last: bool) -> tuple[int, str]:
     """The first marker's position and text. With "" for text, the position to hold back from."""
     markers = state.longest_first
     if not markers:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sampleguard.apis import CHAT, COMPLETIONS
 from sampleguard.backends.genai import has_tokens
-from sampleguard.codec import as_object, encode
+from sampleguard.codec import as_object, as_text, encode
 from sampleguard.errors import refusal
 from sampleguard.sampling import conversation, values
 from sampleguard.sampling.draft import Draft
@@ -158,7 +158,8 @@ def _streaming(draft: Draft, *, wanted: bool, needed: bool, needed_for: str, pin
     body, backend = draft.body, draft.backend
     offers_tools = body.get("tools") and body.get("tool_choice") != "none"
     can_stream = not any(body.get(field) for field in backend.not_in_stream)
-    if offers_tools and not backend.streams_tool_calls:
+    dialect = backend.dialect(backend.own_name(as_text(body.get("model"))))
+    if offers_tools and draft.policy.settings.tool_calls in dialect.destroys_streamed:
         if wanted:
             draft.put("stream", False, "tool_calls")
     elif needed and can_stream and (not wanted or pinned):

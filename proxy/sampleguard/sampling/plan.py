@@ -47,7 +47,6 @@ class Plan:
     ignored: Sequence[str] = ()
     stream: bool = False
     """Whether the caller wants a stream. The server may be asked otherwise."""
-    include_usage: bool = False
     verbatim: bool = False
     """Neither the request nor its reply is changed."""
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from sampleguard.apis import APIS, CHAT, COMPLETIONS, Api
-from sampleguard.codec import as_object
 from sampleguard.errors import ApiError, refusal
 from sampleguard.sampling import context, conversation, emulation, fields, images, thinking, values
 from sampleguard.sampling.draft import Draft
@@ -55,7 +54,6 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
         changes=list(draft.changes.values()),
         ignored=list(dict.fromkeys(draft.ignored + without_effect)),
         stream=stream,
-        include_usage=_wants_usage(request),
         stops=emulated.stops,
         choices=emulated.choices,
         prompts=prompts,
@@ -80,7 +78,6 @@ def as_asked(request: Request) -> Plan:
         sampling,
         thinking.Mode(None),
         stream=_wants_stream(asked),
-        include_usage=_wants_usage(request),
         verbatim=True,
     )
 
@@ -98,10 +95,6 @@ def _final_check(draft: Draft, route: Api) -> None:
 
 def _wants_stream(asked: Mapping[str, fields.Asked]) -> bool:
     return "stream" in asked and asked["stream"].value
-
-
-def _wants_usage(request: Request) -> bool:
-    return bool(as_object(request.body.get("stream_options")).get("include_usage"))
 
 
 def _normalise(draft: Draft, asked: Mapping[str, fields.Asked]) -> None:

@@ -1,6 +1,6 @@
 """A generation request, from its body to the last byte of its reply."""
 
-from contextlib import aclosing, suppress
+from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,7 +9,6 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from sampleguard.apis import Api
-from sampleguard.apis.writing import stream_writer, write_whole
 from sampleguard.codec import as_text, decode_request
 from sampleguard.errors import ApiError, refusal
 from sampleguard.events import gather
@@ -25,6 +24,7 @@ from sampleguard.server.metrics import Metrics
 from sampleguard.server.observer import Observer
 from sampleguard.server.record import CALLER_LEFT, RequestRecord
 from sampleguard.server.relay import Relay, raw_target
+from sampleguard.server.stream import Stream
 from sampleguard.settings import Settings
 from sampleguard.upstream.headers import end_to_end
 from sampleguard.upstream.monitor import Monitor
@@ -66,6 +66,8 @@ class Handler:
                 if plan.stream:
                     return await self._stream(request, plan, events, record)
                 return await self._whole(request, events, record)
+        except ConnectionError:
+            return web.Response(status=CALLER_LEFT)  # Nobody is there to read it.
         except Exception as caught:
             error = self._note(record, caught)
             record.status = error.status
@@ -108,7 +110,7 @@ class Handler:
     ) -> web.StreamResponse:
         reply = gather([event async for event in events])
         record.count(reply)
-        body = write_whole(record.api, reply)
+        body = record.api.write_whole(reply)
         headers = _add_ours(record.report.reply_headers, record)
         if "/json" not in headers.get("Content-Type", ""):
             headers["Content-Type"] = "application/json"
@@ -127,41 +129,32 @@ class Handler:
     async def _stream(
         self, request: web.BaseRequest, plan: Plan, events: Events, record: RequestRecord
     ) -> web.StreamResponse:
-        writer = stream_writer(record.api, include_usage=plan.include_usage)
-        timeout = self._settings.caller_timeout
-        # Until there is something to send, a failure can still have its own status.
-        event = await anext(events, None)
-        headers = _add_ours(record.report.reply_headers, record)
-        if "event-stream" not in headers.get("Content-Type", ""):
-            headers["Content-Type"] = "text/event-stream"
-        headers.setdefault("Cache-Control", "no-cache")
-        headers["X-Accel-Buffering"] = "no"
-        response = web.StreamResponse(headers=headers)
-        try:
-            await response.prepare(request)
+        writer = record.api.stream_writer(plan.request.body)
+        stream = Stream(
+            request,
+            lambda: _add_ours(record.report.reply_headers, record),
+            writer.empty_event,
+            self._settings.caller_timeout,
+        )
+        with closing(stream):
             try:
-                while event:
+                async for event in events:
                     record.count(event)
                     if data := writer.write(event):
-                        await client_io.write(request, response, data, timeout)
-                    event = await anext(events, None)
+                        await stream.send(data)
                 ending = writer.close()
-            except ConnectionError:
-                raise
             except Exception as caught:
+                if stream.response is None or isinstance(caught, ConnectionError):
+                    raise
                 ending = record.api.error_frame(self._note(record, caught))
-            await client_io.write(request, response, ending, timeout)
-            record.status = 200
-        except ConnectionError:
-            record.status = CALLER_LEFT
+            response = await stream.send(ending)
+        record.status = 200
         return response
 
     def _note(self, record: RequestRecord, caught: Exception) -> ApiError:
         if isinstance(caught, ApiError):
             record.error = caught
             self._warnings.failed(caught)
-        elif isinstance(caught, ConnectionError):
-            record.error = ApiError(CALLER_LEFT, "The caller left.", code="caller_left")
         else:
             log.exception("internal error")
             record.error = ApiError(500, "The proxy failed; see its log.", code="internal_error")

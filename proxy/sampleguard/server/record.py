@@ -96,7 +96,7 @@ class RequestRecord:
             counts["replays"][model, report.replay] += 1
         for outcome in report.repeats:
             counts["repeats"][model, outcome] += 1
-        for fault in set(report.faults):
+        for fault in report.faults:
             line["faults"] = report.faults
             counts["reply_faults"][model, fault] += 1
         log.info("request", **line, tokens=tokens, ms=int(seconds * 1000))

@@ -1,6 +1,7 @@
 """Asking a server what it is, in such a way that one failed probe cannot change the answer."""
 
 import asyncio
+import contextlib
 import time
 
 from sampleguard import backends
@@ -59,6 +60,10 @@ class Identifier:
                 message = f"The server at {self._client.address} is not ready: it answers {status}."
                 raise ApiError(503, message, code="upstream_not_ready")
 
+        for path in self._read(fresh).further_probes:
+            fresh[path] = _NO_ANSWER
+            with contextlib.suppress(*TRANSPORT_ERRORS):
+                fresh[path] = await self._client.ask(path)
         answers = {
             path: self._answers.get(path, answer) if answer.failed else answer
             for path, answer in fresh.items()

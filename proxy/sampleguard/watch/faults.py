@@ -2,11 +2,18 @@
 
 import re
 
-from sampleguard.codec import is_json
+from sampleguard.codec import Json, as_object, decode
 from sampleguard.events import Delta
+from sampleguard.reply.arguments import offered_tools
+from sampleguard.reply.schemas import violates
 from sampleguard.reply.tables import has_stray_cell
 
-FAULTS = ("empty", "loop", "unanswered", "broken_table", "salad", "invalid_json")
+FAULTS = (
+    *("empty", "loop", "unanswered", "broken_table", "salad", "invalid_json"),
+    *("invalid_call", "call_as_text", "control_token"),
+)
+UNUSABLE = frozenset(FAULTS) - {"broken_table", "control_token"}
+"""The faults for which a caller would ask again."""
 
 _LOOP_SPAN = 240
 _LOOP_REPEATS = 4
@@ -17,9 +24,15 @@ _STRUCTURE = re.compile(
 _SALAD = re.compile(r"[!-`{-~]{10,}")
 
 
-def faults_of(reply: Delta, tokens: int, *, wants_json: bool) -> list[str]:
+def faults_of(reply: Delta, tokens: int, request: Json) -> list[str]:
+    """`request` is the chat body that the reply answers, for its tools and its format."""
     if reply.calls:
-        return []
+        tools, calls = offered_tools(request), [call for call in reply.calls if call.name]
+        invalid = any(_is_invalid(call.arguments, tools.get(call.name)) for call in calls)
+        return ["invalid_call"] if invalid and tools else []
+    wanted = as_object(request.get("response_format"))
+    wants_json = wanted.get("type") in ("json_object", "json_schema")
+    schema = as_object(wanted.get("json_schema")).get("schema") or wanted.get("schema") or {}
     if not reply.content.strip() and not reply.reasoning.strip():
         # No text is normal for one token (EOS), or a few (a stop string, an empty think block).
         return ["empty"] if tokens > 4 or (tokens > 1 and reply.finish == "length") else []
@@ -29,9 +42,17 @@ def faults_of(reply: Delta, tokens: int, *, wants_json: bool) -> list[str]:
         "loop": loops(text),
         "salad": is_salad(text, tokens),
         "broken_table": has_stray_cell(reply.content),
-        "invalid_json": wants_json and not is_json(reply.content),
+        "invalid_json": wants_json and _is_invalid(reply.content, schema),
     }
     return [fault for fault, present in seen.items() if present]
+
+
+def _is_invalid(text: str, schema: Json | None) -> bool:
+    """A call has no schema if its tool was not offered."""
+    try:
+        return schema is None or violates(decode(text), schema)
+    except ValueError:
+        return True
 
 
 def loops(text: str) -> bool:

@@ -37,7 +37,7 @@ class ProbeReply:
     @property
     def garbage(self) -> str | None:
         """What is wrong with it, if it looks like the output of NaN logits."""
-        faults = faults_of(self.reply, self.tokens, wants_json=False)
+        faults = faults_of(self.reply, self.tokens, {})
         if "empty" in faults:
             return f"{self.tokens} tokens and no text"
         return "symbols and no words" if "salad" in faults else None

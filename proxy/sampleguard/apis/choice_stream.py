@@ -1,38 +1,45 @@
-"""Encodes events as the bytes that the caller gets."""
+"""Writes the stream of a chat or completions reply."""
+
+import secrets
+import time
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from sampleguard.apis import sse
-from sampleguard.apis.base import Api
-from sampleguard.apis.choices import ChoicesApi
-from sampleguard.codec import Json
+from sampleguard.apis.base import StreamWriter
+from sampleguard.codec import Json, as_object, as_text
 from sampleguard.events import Delta, Event, Usage
 
-
-class Verbatim:
-    """Writes the stream of an API whose replies the proxy only reads."""
-
-    def write(self, event: Event) -> bytes:
-        return event.raw or b""
-
-    def close(self) -> bytes:
-        return b""
+if TYPE_CHECKING:
+    from sampleguard.apis.choices import ChoicesApi
 
 
-class ChoiceStream(Verbatim):
+class ChoiceStream(StreamWriter):
     """Writes a stream as OpenAI's clients expect it. An unaltered event keeps its bytes."""
 
-    def __init__(self, api: ChoicesApi, *, include_usage: bool) -> None:
+    def __init__(self, api: "ChoicesApi", body: Json) -> None:
         self._api = api
-        self._include_usage = include_usage
+        self._include_usage = bool(as_object(body.get("stream_options")).get("include_usage"))
+        self._model = as_text(body.get("model"))
         self._opened: set[int] = set()
         self._usage: tuple[Json, Usage] | None = None  # Sent by `close`.
+        self._finished: set[int] = set()
+        self._head: Json | None = None
+        """The fields around the choices, from the first event."""
+        self._own_id: Json = {}
+        """Set if an empty event came first. Some SDKs refuse a stream whose id changes."""
 
     def write(self, event: Event) -> bytes:
-        keep_raw = event.raw is not None and not event.whole
+        keep_raw = (
+            event.raw is not None and not event.whole and not (self._own_id and event.raw_json)
+        )
+        self._head = self._head or event.raw_json
         for delta in event.deltas:
             if delta.index not in self._opened and not self._api.opens_well(delta):
                 keep_raw = False
+            if delta.finish:
+                self._finished.add(delta.index)
         if event.usage:
             self._usage = None if keep_raw and not event.deltas else (event.raw_json, event.usage)
         if keep_raw:
@@ -45,11 +52,25 @@ class ChoiceStream(Verbatim):
             for part in _split_by_kind(delta)
         )
 
+    def empty_event(self) -> bytes:
+        if not self._head:
+            self._own_id = {"id": f"chatcmpl-{secrets.token_hex(12)}"}
+            self._head = {"created": int(time.time()), "model": self._model}
+        index = min((self._opened or {0}) - self._finished, default=None)
+        choices = []
+        if index is not None:
+            first = index not in self._opened
+            choices.append(self._api.write_choice(Delta(index), whole=False, first=first))
+            self._opened.add(index)
+        return sse.frame(self._api.write(self._head | self._own_id, choices, None, whole=False))
+
     def close(self) -> bytes:
         if not (self._include_usage and self._usage):
             return sse.DONE
         raw_json, usage = self._usage
-        return sse.frame(self._api.write(raw_json, [], usage, whole=False)) + sse.DONE
+        return (
+            sse.frame(self._api.write(raw_json | self._own_id, [], usage, whole=False)) + sse.DONE
+        )
 
     def _frame(self, raw_json: Json, delta: Delta) -> bytes:
         first = delta.index not in self._opened
@@ -58,17 +79,7 @@ class ChoiceStream(Verbatim):
             return b""
         self._opened.add(delta.index)
         choice = self._api.write_choice(delta, whole=False, first=first)
-        return sse.frame(self._api.write(raw_json, [choice], None, whole=False))
-
-
-def stream_writer(api: Api, *, include_usage: bool) -> Verbatim:
-    if isinstance(api, ChoicesApi):
-        return ChoiceStream(api, include_usage=include_usage)
-    return Verbatim()
-
-
-def write_whole(api: Api, event: Event) -> bytes:
-    return api.write_whole(event) if isinstance(api, ChoicesApi) else event.raw or b""
+        return sse.frame(self._api.write(raw_json | self._own_id, [choice], None, whole=False))
 
 
 def _split_by_kind(delta: Delta) -> list[Delta]:

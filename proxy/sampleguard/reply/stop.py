@@ -1,4 +1,4 @@
-"""Stages that cut the answer: at a stop string, and out of a code fence."""
+"""Ends an answer at a stop string."""
 
 from collections.abc import Iterable
 
@@ -6,13 +6,6 @@ from msgspec.structs import replace
 
 from sampleguard.events import Delta
 from sampleguard.reply.scanner import Scanner, State
-
-_FENCED = {
-    "start": State("content", dict.fromkeys(["```", "```json", "```JSON"], "fenced"), "plain"),
-    # JSON has no raw line break inside a string, so this closer cannot be part of the answer.
-    "fenced": State("content", {"\n```": "plain"}),
-    "plain": State("content"),
-}
 
 
 class Stop:
@@ -47,13 +40,3 @@ class Stop:
             self._echo = expected = ""
         self._echoed += len(expected)
         return expected
-
-
-class Unfence:
-    """Takes the code fence off an answer that should be bare JSON."""
-
-    def __init__(self) -> None:
-        self._scanner = Scanner(_FENCED)
-
-    def feed(self, delta: Delta, *, last: bool) -> Delta:
-        return replace(delta, content=self._scanner.feed(delta.content, last=last)[1])

@@ -1,0 +1,132 @@
+"""The stages that each choice of a reply meets, in their order."""
+
+from collections.abc import Callable
+from functools import partial
+
+from sampleguard.apis import CHAT
+from sampleguard.codec import as_text
+from sampleguard.reply import Stage
+from sampleguard.reply.arguments import offered_tools
+from sampleguard.reply.calls import Calls
+from sampleguard.reply.control import ControlTokens
+from sampleguard.reply.formats import FORMATS, NO_REASONING, Format
+from sampleguard.reply.json_answer import JsonAlone
+from sampleguard.reply.reasoning import Learn, Split
+from sampleguard.reply.rejoin import Rejoin
+from sampleguard.reply.stop import Stop
+from sampleguard.reply.tables import Dividers
+from sampleguard.reply.text_calls import Finder, TextCalls
+from sampleguard.sampling import Plan
+
+_MOST_HABITS = 256
+
+
+class Habits:
+    """Whether models of which nothing is known were seen to think, by model and thinking switch."""
+
+    def __init__(self) -> None:
+        self._thinks: dict[tuple[str, bool | None], bool | None] = {}
+
+    def get(self, plan: Plan) -> bool | None:
+        return self._thinks.get((plan.request.model, plan.mode.switch))
+
+    def learn(self, plan: Plan, thinks: bool | None) -> None:
+        key = (plan.request.model, plan.mode.switch)
+        if key in self._thinks or len(self._thinks) < _MOST_HABITS:
+            self._thinks[key] = thinks
+
+    def forget(self, model: str) -> None:
+        self._thinks = {key: thinks for key, thinks in self._thinks.items() if key[0] != model}
+
+
+def stages_for(
+    plan: Plan, habits: Habits, fault: Callable[[str], None], index: int, whole: bool
+) -> list[Stage]:
+    request, stages = plan.request, list[Stage]()
+    chat = request.api is CHAT
+    if chat:
+        stages += _reasoning_and_calls(plan, habits, fault, whole)
+        stages.append(ControlTokens(partial(fault, "control_token")))
+    elif plan.route is CHAT and _is_cut_at_closer(plan, whole):
+        stages.append(Rejoin(prefilled=False, thinks=False, whole=whole))
+    if plan.stops:
+        stages.append(Stop(plan.stops, echo=_echo(plan, index)))
+    if chat:
+        stages.append(Calls(offered_tools(plan.body), fresh_ids=request.backend.reuses_call_ids))
+    if plan.unfence:
+        stages.append(JsonAlone())
+    if request.policy.settings.mend_tables:
+        stages.append(Dividers(partial(fault, "broken_table")))
+    return stages
+
+
+def _reasoning_and_calls(
+    plan: Plan, habits: Habits, fault: Callable[[str], None], whole: bool
+) -> list[Stage]:
+    request, thinks, stages = plan.request, plan.mode.thinks, list[Stage]()
+    form, tools = _format(plan), offered_tools(plan.body)
+    cut = _is_cut_at_closer(plan, whole)
+    prefilled = plan.mode.prefilled and _closer_arrives(plan, form, whole)
+
+    learns = cut and thinks is None and not request.backend.thinking_is_off(plan.body)
+    habit = habits.get(plan) if learns else None
+    prefilled |= bool(habit)
+    if cut:
+        lost_closer = prefilled and form.closes_with_think
+        stages.append(Rejoin(prefilled=lost_closer, thinks=thinks, whole=whole))
+    if learns:
+        # With the whole reply in hand, an earlier "does not think" need not be relied on.
+        stages.append(Learn((habit or None) if whole else habit, partial(habits.learn, plan)))
+
+    split = Split(
+        form.ignoring_calls if tools or cut else form,
+        prefilled=prefilled,
+        thinks=not request.backend.dialect(request.model).unknown if thinks is None else thinks,
+        whole=whole,
+    )
+    if not tools:
+        return [*stages, split]
+    finder = partial(Finder, tools, form is FORMATS["harmony"], partial(fault, "call_as_text"))
+    return [*stages, TextCalls(finder, split)]
+
+
+def _format(plan: Plan) -> Format:
+    form = plan.request.policy.settings.reasoning.form
+    # A template that shows no thinking does not prove that its model never writes any.
+    doubted = form is NO_REASONING and plan.request.profile.thinking_was_found
+    return FORMATS["think"] if doubted else form
+
+
+def _is_cut_at_closer(plan: Plan, whole: bool) -> bool:
+    backend = plan.request.backend
+    dialect = backend.dialect(plan.request.model)
+    if whole:
+        return dialect.cuts_whole
+    return dialect.assumes_thinking and not backend.thinking_is_off(plan.body)
+
+
+def _closer_arrives(plan: Plan, form: Format, whole: bool) -> bool:
+    """Whether the text that the server sends can show where the thinking ends."""
+    backend = plan.request.backend
+    if backend.splits_reasoning or backend.omits_reasoning(plan.body):
+        return False
+    if form.special_tokens and backend.skips_special_tokens:
+        return whole and form is FORMATS.get(
+            backend.dialect(plan.request.model).reads_tokens_of or ""
+        )
+    return True
+
+
+def prompts_in(plan: Plan) -> list[object]:
+    prompt = plan.body.get("prompt")
+    if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int):
+        return prompt
+    return [prompt]
+
+
+def _echo(plan: Plan, index: int) -> str:
+    """The prompt that the server was asked to put at the start of this choice."""
+    if not plan.body.get("echo") or "echo" in plan.request.backend.apis[plan.route.name]:
+        return ""
+    prompts = prompts_in(plan)
+    return as_text(prompts[index // (plan.body.get("n") or 1) % len(prompts)])

@@ -1,0 +1,93 @@
+"""The arguments of a Gemma 4 call, such as `{city:<|"|>Paris<|"|>,days:[1,2]}`.
+
+The quotes are special tokens, which some servers drop. The schema then shows where a string ends:
+at the next of the tool's own keys.
+"""
+
+import contextlib
+import re
+from typing import Any
+
+from sampleguard.codec import Json, decode
+from sampleguard.reply.arguments import types_by_key
+from sampleguard.reply.cursor import Cursor, NoCall
+
+_QUOTE, _CLOSER = '<|"|>', "<tool_call|>"
+_QUOTES = re.compile(re.escape(_QUOTE))
+_MARKS = re.compile(r'<\|"\|>|<tool_call\|>|(?=(?:<\|tool_call>)?call:[\w.-]{1,256}\{)')
+_BRACES = re.compile(r"[{}]")
+_END_OF_KEY = re.compile(":")
+_END_IN_LIST = re.compile(r"(?=[,\]])")
+_END_IN_OBJECT = re.compile(r"(?=,[\w.-]+:|,<\||\}|\Z)")
+
+
+def read_arguments(text: Cursor, schema: Json) -> Json:
+    """The cursor is just after the opening brace."""
+    body = _body(text)
+    inner = Cursor(body, 0, "stop", {}, begins_answer=False)
+    types = {} if _QUOTE in body else types_by_key(schema)
+    arguments = {}
+    try:
+        while not inner.at_end:
+            key = _key(inner)
+            if "string" in types.pop(key, ()):
+                ends = "".join(f",{re.escape(other)}:|" for other in types)
+                arguments[key] = inner.until(re.compile(rf"(?={ends}\Z)"))
+            else:
+                arguments[key] = _value(inner, _END_IN_OBJECT)
+            if not inner.at_end:
+                inner.expect(",")
+    except RecursionError:
+        raise NoCall from None
+    return arguments
+
+
+def _body(text: Cursor) -> str:
+    """Pass the call's end, and return what stands between its braces."""
+    start = at = text.at
+    while (mark := _MARKS.search(text.text, at)) and mark[0] == _QUOTE:
+        if not (closing := _QUOTES.search(text.text, mark.end())):
+            text.run_out()
+        at = closing.end()
+    if not mark and text.ending != "stop":
+        text.run_out()
+    # With no closing token, only the next call or the reply's end shows which brace is the last.
+    body = text.text[start : mark.start() if mark else None].rstrip()
+    if body.endswith("}") or (mark and mark[0] == _CLOSER):
+        text.at = mark.end() if mark else len(text.text)
+        return body.removesuffix("}")
+    depth = 1
+    for brace in _BRACES.finditer(body):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            text.at = start + brace.end()
+            return body[: brace.start()]
+    text.at = start + len(body)
+    raise NoCall
+
+
+def _key(text: Cursor) -> str:
+    quoted = text.until(_QUOTES) if text.take(_QUOTE) else ""
+    return quoted + text.until(_END_OF_KEY).strip()
+
+
+def _value(text: Cursor, end: re.Pattern[str]) -> Any:
+    if text.take(_QUOTE):
+        return text.until(_QUOTES)
+    if text.take("{"):
+        members = {}
+        while not text.take("}"):
+            key = _key(text)
+            members[key] = _value(text, _END_IN_OBJECT)
+            text.take(",")
+        return members
+    if text.take("["):
+        items = []
+        while not text.take("]"):
+            items.append(_value(text, _END_IN_LIST))
+            text.take(",")
+        return items
+    bare = text.until(end)
+    with contextlib.suppress(ValueError):
+        return decode("null" if bare == "None" else bare)
+    return bare

@@ -1,0 +1,47 @@
+"""Gives back a model's raw text, where the server cut it at `</think>` without knowing the model.
+
+Such a server calls all before the first `</think>` reasoning, and removes the tag. This stage puts
+the tag back only where the server must have removed one, and `Split` then decides afresh.
+"""
+
+from msgspec.structs import replace
+
+from sampleguard.events import Delta
+from sampleguard.reply.formats import THINK_CLOSE, THINK_OPEN
+
+
+class Rejoin:
+    def __init__(self, *, prefilled: bool, thinks: bool | None, whole: bool) -> None:
+        """`thinks` is None if that is not known, and `prefilled` is then only a guess."""
+        self._prefilled = prefilled
+        self._thinks = thinks
+        self._whole = whole
+        self._closer_owed = prefilled
+        self._in_answer = False
+
+    def feed(self, delta: Delta, *, last: bool) -> Delta:
+        if self._whole and (settled := self._settle_whole(delta)):
+            return settled
+        reasoning, content = delta.reasoning, delta.content
+        self._closer_owed |= bool(reasoning) and not self._in_answer
+        # A reply that ends by itself has closed its thinking, though no answer followed.
+        ended = self._prefilled and self._thinks and delta.finish == "stop"
+        if self._closer_owed and (content or delta.calls or ended):
+            content, self._closer_owed, self._in_answer = THINK_CLOSE + content, False, True
+        elif not reasoning:
+            return delta
+        return replace(delta, reasoning="", content=reasoning + content)
+
+    def _settle_whole(self, delta: Delta) -> Delta | None:
+        reasoning, content = delta.reasoning, delta.content
+        if content.startswith(reasoning + THINK_CLOSE):
+            return replace(delta, reasoning="")  # An empty answer was replaced by the raw text.
+        if self._thinks and not self._prefilled:
+            if reasoning and not reasoning.lstrip().startswith(THINK_OPEN):
+                return (
+                    delta  # The split is right, and without an opener it could not be made again.
+                )
+            if not reasoning and delta.finish == "length" and content.startswith("\n"):
+                return replace(delta, reasoning=content, content="")  # Its opener was removed.
+        # Only the limit tells thinking that was cut from a reply that skipped it.
+        return delta if not reasoning and delta.finish == "length" else None

@@ -1,0 +1,72 @@
+"""Validation against a caller's JSON Schema, in bounded time and without fetching anything."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from typing import Any
+
+from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+_SECONDS = 0.05
+_MOST_UNIQUE_ITEMS = 200
+_deadline: ContextVar[float] = ContextVar("deadline")
+
+
+def violates(value: Any, schema: Any) -> bool:
+    """False too where that cannot be told: the schema is broken, remote or too slow."""
+    if not schema or not isinstance(schema, dict):
+        return False
+    from referencing import Registry
+
+    validator = _validator()
+    _deadline.set(time.thread_time() + _SECONDS)
+    try:
+        # With `$schema` in it, the library would switch to a validator that has no deadline.
+        plain = json.loads(json.dumps(schema), object_hook=_without_dialect)
+        return not validator(plain, registry=Registry()).is_valid(value)
+    except Exception:  # A caller's schema can make the library raise anything.
+        return False
+
+
+def _without_dialect(keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: each for key, each in keys.items() if key != "$schema" or type(each) is not str}
+
+
+@cache
+def _validator() -> Any:
+    from jsonschema import Draft202012Validator, ValidationError, validators
+
+    def pattern(_: Any, expression: str, value: Any, __: Any) -> Iterator[ValidationError]:
+        if isinstance(value, str) and (regex := _linear(expression)):
+            yield from () if regex.isinstance_python(value) else [ValidationError("pattern")]
+
+    keywords = dict(Draft202012Validator.VALIDATORS) | {"pattern": pattern}
+    bounded = {name: _bounded(name, check) for name, check in keywords.items()}
+    return validators.extend(Draft202012Validator, bounded)  # type: ignore[no-untyped-call]
+
+
+def _bounded(name: str, check: Callable[..., Any]) -> Callable[..., Any]:
+    def run(validator: Any, wanted: Any, value: Any, schema: Any) -> Any:
+        # These would run for long inside one step: `re` backtracks, and uniqueness is quadratic.
+        by_re = name == "unevaluatedProperties" or (
+            "patternProperties" in schema and name.endswith("Properties")
+        )
+        long = name == "uniqueItems" and isinstance(value, list) and len(value) > _MOST_UNIQUE_ITEMS
+        if time.thread_time() > _deadline.get():
+            raise TimeoutError
+        return None if by_re or long else check(validator, wanted, value, schema)
+
+    return run
+
+
+@lru_cache(maxsize=64)
+def _linear(expression: str) -> SchemaValidator | None:
+    """pydantic's regex engine does not backtrack. None for what it lacks, such as look-ahead."""
+    try:
+        return SchemaValidator(
+            core_schema.str_schema(pattern=expression, regex_engine="rust-regex")
+        )
+    except SchemaError:
+        return None
