@@ -3,8 +3,8 @@ name: sampleguard
 
 services:
   openarc:
-    # For a B-series card, set OPENARC_IMAGE=openarc-battlemage.
-    image: ghcr.io/searchsavior/${OPENARC_IMAGE:-openarc}:latest
+    # For a B-series card, set OPENARC_IMAGE=openarc-battlemage. OPENARC_TAG pins a version.
+    image: ghcr.io/searchsavior/${OPENARC_IMAGE:-openarc}:${OPENARC_TAG:-latest}
     devices: ["/dev/dri:/dev/dri"]
     environment:
       OPENARC_AUTOLOAD_MODEL: ${OPENARC_AUTOLOAD_MODEL:-}

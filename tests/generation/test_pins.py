@@ -164,14 +164,26 @@ async def test_two_proxies_that_race_deliver_the_answer_stored_first(pinned, ser
         whole("abort", content="Half"),
         whole("length", 24, content=""),
         whole("length", 12, content="$!.02A&8:841"),
+        whole("length", 24, reasoning_content="Let me see", content=""),
+        whole("length", 400, content="I will check it again. " * 50),
     ],
-    ids=["error", "cut", "aborted", "empty", "salad"],
+    ids=["error", "cut", "aborted", "empty", "salad", "no answer", "loop"],
 )
 async def test_a_bad_reply_is_never_pinned(pinned, reply):
     upstream, caller = await pinned(script=lambda _: reply)
     await caller.chat(seed=1)
     upstream.script = says("Good")
     assert told(await caller.chat(seed=1)) == ("Good", "miss")
+
+
+async def test_json_is_pinned_only_if_it_follows_the_schema(pinned):
+    upstream, caller = await pinned(script=says('{"socks": "many"}'))
+    schema = {"properties": {"socks": {"type": "integer"}}}
+    asked = {"type": "json_schema", "json_schema": {"name": "count", "schema": schema}}
+    await caller.chat(seed=1, response_format=asked)
+    upstream.script = says('{"socks": 12}')
+    for outcome in ("miss", "hit"):
+        assert told(await caller.chat(seed=1, response_format=asked)) == ('{"socks": 12}', outcome)
 
 
 @pytest.mark.parametrize("kind", ["openarc", "llama.cpp", "vllm", "generic"])

@@ -1,6 +1,7 @@
 """A caller of a running proxy."""
 
 import asyncio
+import contextlib
 import json
 from dataclasses import dataclass
 
@@ -40,6 +41,21 @@ class Answer:
             "".join(text.get("content") or "" for text in texts),
             choices[-1]["finish_reason"],
         )
+
+    @property
+    def calls(self):
+        """[name, arguments] of each call. Arguments that are not JSON stay text."""
+        calls = {}
+        for choice in (c for d in self.events or [self.json] for c in d.get("choices", ())):
+            message = choice.get("delta") or choice.get("message") or {}
+            for at, piece in enumerate(message.get("tool_calls") or ()):
+                call = calls.setdefault(piece.get("index", at), ["", ""])
+                call[0] += piece["function"].get("name") or ""
+                call[1] += piece["function"].get("arguments") or ""
+        for call in calls.values():
+            with contextlib.suppress(ValueError):
+                call[1] = json.loads(call[1])
+        return list(calls.values())
 
     @property
     def content(self):

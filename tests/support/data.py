@@ -16,3 +16,8 @@ def recording(name, about):
 
 def reasoning_cases():
     return json.loads((DATA / "reasoning-cases.json").read_text())
+
+
+def report_case(name):
+    cases = json.loads((DATA / "report-cases.json").read_text())
+    return next(case for case in cases if case["name"] == name)

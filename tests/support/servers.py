@@ -155,6 +155,8 @@ class Server:
         """By model, further fields of its entry in the list."""
         self.told = {}
         """Fields of llama.cpp's /props or Ollama's /api/show."""
+        self.answers = {}
+        """By path, the JSON for further GETs."""
         self.routes = {}
         """Handlers by path, which come before all else."""
         self.get_gate = None
@@ -206,7 +208,8 @@ class Server:
             readiness = self.openarc.readiness()
             gets["/readyz"] = document(readiness, 200 if readiness["ready"] else 503)
             gets["/openarc/status"] = document(self.openarc.status())
-        return gets | {"/v1/models": listing}
+        further = {path: document(body) for path, body in self.answers.items()}
+        return gets | {"/v1/models": listing} | further
 
     async def _handle(self, request):
         self.requests.append(request)
