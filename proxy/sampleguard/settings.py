@@ -30,6 +30,8 @@ class Settings:
     """Change nothing, and report what would be changed."""
     strict: bool = False
     """Refuse a request with a field that this kind of server ignores."""
+    translate: bool = False
+    """Serve Responses and Messages by way of chat, even on a server that has those routes."""
     no_canary: bool = False
     """Send no test generations."""
     concurrency: int | None = None

@@ -71,7 +71,7 @@ def test_whatever_json_a_server_sends_gives_events_or_an_api_error(document, str
             status = error.status
         else:
             status = 200
-            writer = api.stream_writer({"stream_options": {"include_usage": True}})
+            writer = api.writer({"stream_options": {"include_usage": True}})
             assert all(isinstance(writer.write(event), bytes) for event in events)
-            assert isinstance(api.write_whole(gather(events)), bytes)
+            assert isinstance(writer.whole(gather(events)), bytes)
         assert status in (200, 502)

@@ -125,3 +125,9 @@ async def test_a_prompt_that_may_have_no_tokens_is_refused(pair, prompt):
     upstream, caller = await pair("openarc")
     answer = await caller.complete(prompt=prompt)
     assert (answer.status, answer.error["param"], upstream.bodies) == (400, "prompt", [])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_right_split_stays_when_the_opener_is_missing(pair, streamed):
+    _, caller = await pair("openarc", "Qwen3-8B", openarc_says("Hm", "</think>", "Twelve."))
+    assert (await caller.chat(stream=streamed)).parts() == ("Hm", "Twelve.", "stop")

@@ -77,9 +77,9 @@ def sse(draw):
     for chunks in (pieces(data, draw), data.replace(b"\n\n", b"\n\n\0\0\0").split(b"\0\0\0")):
         if b"".join(chunks) == data:
             assert repr(read(chunks)) == repr((events, failure)), chunks
-    writer = api.stream_writer({"stream_options": {"include_usage": True}})
+    writer = api.writer({"stream_options": {"include_usage": True}})
     b"".join([*map(writer.write, events), writer.close()])
-    api.write_whole(gather(events))
+    writer.whole(gather(events))
 
 
 def reasoning(draw):

@@ -119,8 +119,10 @@ async def test_what_client_libraries_send_is_answered_and_unloads_nothing(
     if sent["path"].endswith("/completions"):
         assert answer.status == 200, answer.error
         assert answer.content.endswith("Twelve.")
+    elif sent["json"]:
+        assert answer.json["output"][-1]["content"][0]["text"].endswith("Twelve.")
     else:
-        assert answer.status == 404  # OpenArc has no Responses route, and none for one model.
+        assert answer.status == 404  # OpenArc has no route for one model.
 
 
 @pytest.mark.parametrize("name", ["return_tensors", "continue_final_message", "truncation", "self"])
@@ -169,11 +171,3 @@ async def test_openarcs_empty_stream_becomes_an_error(pair):
     unknown, known = await caller.chat(model="nope", stream=True), await caller.chat(stream=True)
     assert (unknown.status, unknown.error["code"]) == (404, "model_not_found")
     assert (known.status, known.error["code"]) == (502, "empty_reply")
-
-
-@pytest.mark.parametrize("path", ["/v1/responses", "/v1/messages"])
-async def test_a_route_that_the_server_lacks_says_which_to_use(pair, path):
-    _, caller = await pair("openarc")
-    answer = await caller.post(path, {"model": "smol"})
-    assert answer.status == 404
-    assert "Use /v1/chat/completions" in answer.error["message"]

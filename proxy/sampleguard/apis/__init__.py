@@ -13,7 +13,9 @@ __all__ = ["APIS", "CHAT", "COMPLETIONS", "MESSAGES", "RESPONSES", "Api", "api_a
 CHAT, COMPLETIONS, RESPONSES, MESSAGES = Chat(), Completions(), Responses(), Messages()
 APIS: tuple[Api, ...] = (CHAT, COMPLETIONS, RESPONSES, MESSAGES)
 
-_ROUTES = {f"{prefix}/{api.path}": api for api in APIS for prefix in ("", "/v1", "/v3", "/v3/v1")}
+_PREFIXES = ("", "/v1", "/v3", "/v3/v1")
+_ROUTES = {f"{prefix}/{api.path}": api for api in APIS for prefix in _PREFIXES}
+COUNTING_ROUTES = {f"{prefix}/{MESSAGES.path}/count_tokens": MESSAGES for prefix in _PREFIXES}
 
 
 def plain_path(raw: str) -> str:

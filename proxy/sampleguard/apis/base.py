@@ -1,7 +1,9 @@
 """What the proxy needs to know of an API."""
 
+import re
 from collections.abc import Mapping
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 from sampleguard.apis import sse
 from sampleguard.codec import Json, as_object
@@ -14,10 +16,19 @@ _ERROR_TYPES = {
     404: "not_found_error",
     429: "rate_limit_error",
 }
+# In the words of the proxy and vLLM, of llama.cpp, and of OVMS.
+_OVERFLOW = re.compile("maximum context length|exceeds the available context|exceeds model max")
 
 
-class StreamWriter:
-    """Writes one reply's events. This one passes on the bytes that the server sent."""
+class Writer:
+    """Writes one reply to its caller. This one passes on the bytes that the server sent."""
+
+    def __init__(self, api: "Api") -> None:
+        self._error_frame = api.error_frame
+
+    def whole(self, event: Event) -> bytes:
+        """An unstreamed reply. The other methods write a stream."""
+        return event.raw or b""
 
     def write(self, event: Event) -> bytes:
         return event.raw or b""
@@ -29,26 +40,47 @@ class StreamWriter:
     def close(self) -> bytes:
         return b""
 
+    def fail(self, error: ApiError) -> bytes:
+        return self._error_frame(error)
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A request in the chat form, and the writer that gives the reply the caller's form."""
+
+    body: Json
+    writer: Writer
+    ignored: list[str]
+    budget: int | None = None
+    """The tokens of thinking that the caller allows."""
+
 
 class Api:
     name: ClassVar[str]
     path: ClassVar[str]
     prompt_field: ClassVar[str]
+    raw_prompt: ClassVar[bool] = False
+    """Its prompt meets no chat template, so its reply has no reasoning and no tool calls."""
     system_field: ClassVar[str] = ""
     """Where the system prompt goes, if it is not one of the messages."""
+    thinking_field: ClassVar[Literal["reasoning_effort", "reasoning", "thinking"]] = (
+        "reasoning_effort"
+    )
     names: ClassVar[Mapping[str, str]] = {}
     """Sampling fields that this API calls by a name of its own."""
-    rewritable: ClassVar[bool] = False
-    """Whether the proxy may rewrite replies. If not, it only reads them, to detect faults."""
+    takes_aliases: ClassVar[bool] = False
+    """Servers read sampling fields under further names here."""
+    translatable: ClassVar[bool] = False
+    """It can be served by way of chat. Served by the server's own route, its reply is relayed."""
 
-    def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
+    # Requests.
+
+    def translate(self, body: Json) -> Translation:
         raise NotImplementedError
 
-    def stream_writer(self, body: Json) -> StreamWriter:
-        raise NotImplementedError
-
-    def write_whole(self, event: Event) -> bytes:
-        return event.raw or b""
+    def as_chat_headers(self, headers: Mapping[str, str]) -> Mapping[str, str]:
+        """The headers to add to a translated request."""
+        return {}
 
     def wants_structure(self, body: Json) -> bool:
         """Whether the request asks for JSON or another constrained format."""
@@ -58,6 +90,24 @@ class Api:
         """The dotted names of what the request asks for below its top level."""
         return []
 
+    # Replies.
+
+    def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
+        raise NotImplementedError
+
+    def read_done(self, frame: bytes) -> tuple[Event, ...]:
+        """The events for a stream's `[DONE]`."""
+        return (Event(raw=frame),)
+
+    def is_error(self, document: Json) -> bool:
+        """Whether an unstreamed reply with a status of 200 is an error all the same."""
+        return False
+
+    def writer(self, body: Json) -> Writer:
+        raise NotImplementedError
+
+    # Errors.
+
     def error_body(self, error: ApiError) -> Json:
         ours = {"type": error_type(error.status), "param": error.param, "code": error.code}
         theirs = {key: value for key, value in error.theirs.items() if value is not None}
@@ -66,6 +116,15 @@ class Api:
     def error_frame(self, error: ApiError) -> bytes:
         return sse.frame(self.error_body(error))
 
+    def early_failure(self, error: ApiError, user_agent: str) -> bytes | None:
+        """A whole stream, for a client that would not understand this as an HTTP error."""
+        return None
+
 
 def error_type(status: int) -> str:
     return _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
+
+
+def is_overflow(error: ApiError) -> bool:
+    """Whether the prompt did not fit the context. Agents compact when they are told so."""
+    return error.status == 400 and bool(_OVERFLOW.search(error.message))

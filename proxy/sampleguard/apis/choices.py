@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
-from sampleguard.apis.base import Api, StreamWriter
-from sampleguard.apis.choice_stream import ChoiceStream
+from sampleguard.apis.base import Api, Writer
+from sampleguard.apis.choice_writer import ChoiceWriter
 from sampleguard.codec import Json, as_count, as_object, as_objects, as_text, encode
 from sampleguard.events import Call, Delta, Event, Usage
 
@@ -12,7 +12,6 @@ _OURS_IN_MESSAGE = frozenset({"role", "content", "reasoning_content", "reasoning
 
 
 class ChoicesApi(Api):
-    rewritable = True
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
@@ -47,14 +46,14 @@ class ChoicesApi(Api):
             }
         return document
 
-    def stream_writer(self, body: Json) -> StreamWriter:
-        return ChoiceStream(self, body)
+    def read_done(self, frame: bytes) -> tuple[Event, ...]:
+        return ()  # The writer ends the stream itself.
 
-    def write_whole(self, event: Event) -> bytes:
-        if event.raw is not None:
-            return event.raw
-        choices = [self.write_choice(delta, whole=True) for delta in event.deltas]
-        return encode(self.write(event.raw_json, choices, event.usage, whole=True))
+    def is_error(self, document: Json) -> bool:
+        return bool(document.get("error"))
+
+    def writer(self, body: Json) -> Writer:
+        return ChoiceWriter(self, body)
 
     def carries_more(self, delta: Delta) -> bool:
         """Whether the delta holds something that we do not read, such as logprobs."""
@@ -67,6 +66,7 @@ class Chat(ChoicesApi):
     name = "chat"
     path = "chat/completions"
     prompt_field = "messages"
+    takes_aliases = True
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
@@ -107,6 +107,7 @@ class Completions(ChoicesApi):
     name = "completions"
     path = "completions"
     prompt_field = "prompt"
+    raw_prompt = True
     whole_object = chunk_object = "text_completion"
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:

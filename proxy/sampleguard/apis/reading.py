@@ -70,7 +70,7 @@ class Reader:
         data = sse.data_of(frame)
         if data == b"[DONE]":
             self.done = True
-            return () if self._api.rewritable else (Event(raw=frame),)
+            return self._api.read_done(frame)
         if data is None:
             return () if self.done else (Event(raw=frame),)
         return self._read_data(data, frame)
@@ -100,7 +100,7 @@ class Reader:
             document = None
         if not isinstance(document, dict):
             raise _broken("The server's reply is not a JSON object.", "invalid_reply")
-        if document.get("error") and self._api.rewritable:
+        if self._api.is_error(document):
             raise server_error(502, body)
         return self._api.read(document, body, whole=True)
 

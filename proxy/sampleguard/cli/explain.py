@@ -37,6 +37,7 @@ _RULES = {
     "image": "a part that this server would drop or fail on",
     "image_tag": "an image tag in text would unload the model",
     "variant": "the model of which this is a variant",
+    "translated": "the server lacks this API",
     "seed": "so that the seed takes effect",
 }
 _WIDEST_VALUE = 32
@@ -84,16 +85,14 @@ def explain(
     base, _, name = model.rpartition(":")
     variant = profile_of(base).variant(name) if base else None
     profile = variant or profile_of(model)
-    renamed = base if variant else None
+    served, renamed = (base, "variant") if variant else (model, None)
     try:
         body = decode_request(os.fsencode(request))[0] | {"model": model}
         api = next(
             (api for api in (CHAT, COMPLETIONS, RESPONSES) if api.prompt_field in body), CHAT
         )
         body.setdefault(api.prompt_field, [{"role": "user", "content": "Hello"}])
-        plan = make_plan(
-            Request(api, body, server, profile.policy, renamed or model, profile, renamed)
-        )
+        plan = make_plan(Request(api, body, server, profile.policy, served, profile, renamed))
     except ApiError as error:
         print(f"sampleguard: the request is refused with {error.status}: {error}", file=sys.stderr)
         return 1

@@ -45,6 +45,7 @@ class BareServer:
     async def _generate(self, request: web.Request) -> web.StreamResponse:
         api = CHAT if "chat" in request.path else COMPLETIONS
         body = await request.json()
+        writer = api.writer(body)
         async with contextlib.aclosing(self._events(body)) as events:
             try:
                 first = await anext(events)
@@ -52,8 +53,7 @@ class BareServer:
                 return web.json_response({"detail": str(error)}, status=500)
             if not body.get("stream"):
                 reply = gather([first, *[event async for event in events]])
-                return web.Response(body=api.write_whole(reply), content_type="application/json")
-            writer = api.stream_writer(body)
+                return web.Response(body=writer.whole(reply), content_type="application/json")
             response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
             with contextlib.suppress(ConnectionError):
                 await response.prepare(request)

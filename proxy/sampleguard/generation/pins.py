@@ -16,7 +16,6 @@ from typing import Self
 import msgspec
 import structlog
 
-from sampleguard.apis import COMPLETIONS
 from sampleguard.apis.reading import Reader
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError, refusal
@@ -140,7 +139,7 @@ class Pins:
         if streamed:
             body = b"".join(event.raw or b"" for event in events)
         else:
-            body = plan.request.api.write_whole(reply)
+            body = plan.request.api.writer(plan.body).whole(reply)
         headers = context.report.reply_headers.items()
         cors = [(str(n), value) for n, value in headers if n.lower().startswith("access-control-")]
         sound = (
@@ -169,7 +168,7 @@ def key_of(plan: Plan, who: str) -> Key:
     reasoning, mode = settings.reasoning, [plan.mode.thinks, plan.mode.prefilled]
     if request.profile.thinking_was_found:
         # A key must not depend on whether the model's files or its server could be asked.
-        mode = [False if request.api is COMPLETIONS else None, False]
+        mode = [False if request.api.raw_prompt else None, False]
         reasoning = Reasoning(deliver=reasoning.deliver)
     # Only the top level is sorted: the order of a schema's keys reaches the model.
     body = sorted(
@@ -188,5 +187,5 @@ def key_of(plan: Plan, who: str) -> Key:
 
 
 def _kept_as_stream(plan: Plan) -> bool:
-    """The proxy cannot write these APIs' events, so their streams are pinned as they came."""
-    return plan.stream and not plan.request.api.rewritable
+    """A relayed stream cannot be written again from its text, so it is pinned as it came."""
+    return plan.stream and plan.relayed

@@ -33,13 +33,15 @@ class Pipeline:
         """Nothing is planned for a server that has not been identified."""
         named = as_text(body.get("model"))
         backend = await self._monitor.current(named)
-        model, profile, variant = await self._profiles.resolve(backend, named)
-        renamed = model if variant else None
-        return Request(api, body, backend, profile.policy, model, profile, renamed, heavy)
+        model, profile, renamed = await self._profiles.resolve(backend, named)
+        translate = self._sender.settings.translate
+        return Request(
+            api, body, backend, profile.policy, model, profile, renamed, heavy, translate
+        )
 
     def generate(self, plan: Plan, context: Context) -> Events:
         request, owner = plan.request, Owner(self._sender)
-        rewritten = request.api.rewritable and not plan.verbatim
+        rewritten = not plan.relayed
         cancels = request.backend.cancels
         can_stop = cancels and plan.asks_for_stream and not self._sender.settings.drains(cancels)
         middleware = (  # From the outside in, each with whether this plan needs it.

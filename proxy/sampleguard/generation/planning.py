@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from sampleguard.sampling import Plan, Request, context, make_plan, parts
+from sampleguard.sampling.planner import count_tokens
 
 _HEAVY_BYTES = 16 << 10
 _HEAVY_OBJECTS = 64
@@ -26,9 +27,15 @@ async def plan_for(
     return work()
 
 
+async def tokens_in(request: Request) -> int:
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, count_tokens, request)
+
+
 def _may_be_slow(request: Request) -> bool:
     backend, body = request.backend, request.body
     counts = not backend.checks_context
+    if request.needs_translation:
+        return True
     if request.heavy:
         return bool(request.profile.template) or backend.decodes_images or counts
     # A small image can have many pixels. The decoded body is asked, as JSON has many spellings.

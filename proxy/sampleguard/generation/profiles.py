@@ -6,9 +6,11 @@ question to the server and some reading of files, so that is a task, which all r
 
 import asyncio
 import contextlib
+import glob
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 from sampleguard.backends import Answer, Backend
 from sampleguard.codec import encode
@@ -58,24 +60,32 @@ class Profiles:
         return by_name(self._policies.library, model)
 
     async def resolve(self, backend: Backend, named: str) -> tuple[str, Profile, str | None]:
-        """The model that a name stands for, its profile, and the variant if it names one."""
-        base, _, variant = named.rpartition(":")
-        if base and named not in (backend.models or ()):
-            model = backend.own_name(base)
-            if profile := (await self.of(backend, model)).variant(variant):
-                return model, profile, variant
+        """The model that a name stands for, its profile, and why that has another name."""
+        if named not in (backend.models or ()):
+            base, _, variant = named.rpartition(":")
+            if base:
+                model = self._aliased(backend, base) or backend.own_name(base)
+                if profile := (await self.of(backend, model)).variant(variant):
+                    return model, profile, "variant"
+            if model := self._aliased(backend, named):
+                return model, await self.of(backend, model), "alias"
         model = backend.own_name(named)
         return model, await self.of(backend, model), None
 
     @property
     def adds_names(self) -> bool:
         """Whether any model may have names to list besides its own."""
-        users = self._policies.library.user.values()
-        return any(each.file.variants or each.file.list_variants for each in users)
+        files = [each.file for each in self._policies.library.user.values()]
+        return any(file.variants or file.list_variants or file.aliases for file in files)
 
     async def further_names(self, model: str) -> list[str]:
-        profile = await self.of(await self._monitor.current(model), model)
-        return [f"{model}:{variant}" for variant in profile.listed_variants]
+        backend = await self._monitor.current(model)
+        profile = await self.of(backend, model)
+        aliases = [name for name in profile.policy.settings.aliases if not glob.has_magic(name)]
+        return [
+            *(f"{model}:{variant}" for variant in profile.listed_variants),
+            *(name for name in aliases if self._aliased(backend, name) == model),
+        ]
 
     def model_changed(self, change: ModelChange) -> None:
         if change.new_load:
@@ -89,6 +99,21 @@ class Profiles:
 
     async def close(self) -> None:
         await cancel_all(entry.task for entry in self._entries.values())
+
+    def _aliased(self, backend: Backend, named: str) -> str:
+        """The first model whose policy gives it this name, or "" if there is none."""
+        if named + backend.implied_tag in (backend.models or ()):
+            return ""
+        for document in self._policies.library.user.values():
+            if any(
+                fnmatchcase(named[:512].lower(), each.lower()) for each in document.file.aliases
+            ):
+                # The policy's own names serve where the model is not listed, or not loaded now.
+                exact = [name for name in document.file.match if not glob.has_magic(name)]
+                for model in [*(backend.models or ()), *self._monitor.states, *exact]:
+                    if document.name in self.at_hand(model).policy.layers:
+                        return model
+        return ""
 
     def _make_early(self, backend: Backend, model: str) -> None:
         """So that warnings come at start-up. Ollama may list hundreds; the rest wait for a use."""

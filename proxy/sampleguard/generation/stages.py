@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-from sampleguard.apis import CHAT
 from sampleguard.codec import as_text
 from sampleguard.reply import Stage
 from sampleguard.reply.arguments import offered_tools
@@ -43,11 +42,11 @@ def stages_for(
     plan: Plan, habits: Habits, fault: Callable[[str], None], index: int, whole: bool
 ) -> list[Stage]:
     request, stages = plan.request, list[Stage]()
-    chat = request.api is CHAT
+    chat = not request.api.raw_prompt
     if chat:
         stages += _reasoning_and_calls(plan, habits, fault, whole)
         stages.append(ControlTokens(partial(fault, "control_token")))
-    elif plan.route is CHAT and _is_cut_at_closer(plan, whole):
+    elif not plan.route.raw_prompt and _is_cut_at_closer(plan, whole):
         stages.append(Rejoin(prefilled=False, thinks=False, whole=whole))
     if plan.stops:
         stages.append(Stop(plan.stops, echo=_echo(plan, index)))
@@ -70,7 +69,8 @@ def _reasoning_and_calls(
 
     learns = cut and thinks is None and not request.backend.thinking_is_off(plan.body)
     habit = habits.get(plan) if learns else None
-    prefilled |= bool(habit)
+    # The server has called this stream reasoning, and the model does think: it needs no opener.
+    prefilled |= bool(habit or (cut and thinks and form.closes_with_think and not whole))
     if cut:
         lost_closer = prefilled and form.closes_with_think
         stages.append(Rejoin(prefilled=lost_closer, thinks=thinks, whole=whole))

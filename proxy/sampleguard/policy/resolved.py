@@ -26,7 +26,7 @@ class Policy:
     def fault(self) -> tuple[str, str] | None:
         """A key whose value makes no sense with the others, and why."""
         reasoning = self.settings.reasoning
-        if reasoning.budget and reasoning.thinks not in ("on_request", "by_default"):
+        if reasoning.budget and not reasoning.can_stop:
             return "budget", (
                 "a budget needs a model that can think and stop thinking, "
                 f"but reasoning.when is {reasoning.when or 'not set'}"

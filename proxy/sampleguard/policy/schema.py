@@ -127,6 +127,11 @@ class Reasoning(Section):
         """`when`, or what the other keys imply. None if nothing is known."""
         return self.when or ("by_default" if self.prefilled is True else None)
 
+    @property
+    def can_stop(self) -> bool:
+        """Whether it can think and be told not to, as a budget needs."""
+        return self.thinks in ("on_request", "by_default")
+
     @cached_property
     def form(self) -> Format:
         if self.when == "never":
@@ -176,6 +181,8 @@ class PolicyFile(Rules):
     """Words to find in a served name, whatever separates them. `*` stands for any words."""
     unless: Names = []
     """Words that rule out a match by `family`."""
+    aliases: Names = []
+    """Further names, as globs, that reach this model unless the server has one of that name."""
     extends: Text | None = None
     """Another policy, by file name."""
     source: str | None = None

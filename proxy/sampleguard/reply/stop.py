@@ -14,15 +14,14 @@ class Stop:
     def __init__(self, strings: Iterable[str], echo: str = "") -> None:
         """`echo` is a prompt that the reply may begin with. It is not searched either."""
         self._echo, self._echoed = echo, 0
-        table = {
-            "start": State("content", dict.fromkeys(strings, "over")),
-            "over": State("nowhere"),
-        }
+        self._strings = {f"after {string}": string for string in strings}
+        table = dict.fromkeys(self._strings, State("nowhere"))
+        table["start"] = State("content", {text: state for state, text in self._strings.items()})
         self._scanner = Scanner(table, trim=False)
 
     @property
     def stopped(self) -> bool:
-        return self._scanner.state == "over"
+        return self._scanner.state != "start"
 
     def feed(self, delta: Delta, *, last: bool) -> Delta:
         if self.stopped:
@@ -30,7 +29,9 @@ class Stop:
         echoed = self._take_echo(delta.content) if self._echo else ""
         content = echoed + self._scanner.feed(delta.content[len(echoed) :], last=last)[1]
         if self.stopped:
-            return replace(delta, content=content, calls=(), finish="stop")
+            # vLLM names the string in this field, and the Messages API reports it.
+            named = delta.raw_json | {"stop_reason": self._strings[self._scanner.state]}
+            return replace(delta, content=content, calls=(), finish="stop", raw_json=named)
         return replace(delta, content=content)
 
     def _take_echo(self, text: str) -> str:

@@ -1,6 +1,5 @@
 """Refuses a prompt that cannot fit the model's context, for a server that would try it anyway."""
 
-from sampleguard.apis import COMPLETIONS
 from sampleguard.codec import Json, encode
 from sampleguard.errors import refusal
 from sampleguard.policy import Policy
@@ -21,7 +20,7 @@ def check(draft: Draft, prompt: str | None) -> None:
     limit = draft.policy.settings.context
     if limit is None or not may_overflow(draft.body, draft.policy):
         return
-    field = "prompt" if draft.api is COMPLETIONS else "messages"
+    field = draft.api.prompt_field
     count = tokens.count(draft.body, prompt, draft.profile.tokenizer)
     if count.at_least > limit:
         # Agents look for OpenAI's wording, and compact the conversation when they find it.

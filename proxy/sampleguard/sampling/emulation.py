@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sampleguard.apis import CHAT, COMPLETIONS
+from sampleguard.apis import CHAT
 from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import as_object, as_text, encode
 from sampleguard.errors import refusal
@@ -26,7 +26,7 @@ class Emulated(NamedTuple):
 
 def prompts(draft: Draft) -> tuple[str, ...]:
     """The prompts to generate for one by one, on a server that would answer only the first."""
-    if draft.api is not COMPLETIONS or not draft.backend.needs_validation:
+    if not draft.api.raw_prompt or not draft.backend.needs_validation:
         return ()
     given = draft.body.get("prompt")
     listed: list[Any] = given if isinstance(given, list) else [given]
@@ -41,7 +41,7 @@ def prompts(draft: Draft) -> tuple[str, ...]:
 def goes_by_chat(draft: Draft) -> bool:
     """Whether a raw prompt takes the chat route, because that one follows the seed."""
     known = draft.policy.settings.template.bos is not None
-    if draft.api is not COMPLETIONS or "seed" not in draft.ignored_fields or not known:
+    if not draft.api.raw_prompt or "seed" not in draft.ignored_fields or not known:
         return False
     draft.ignored_fields = draft.backend.apis[CHAT.name]
     return True
@@ -67,11 +67,12 @@ def emulate(
     *,
     thinks: bool | None,
     stream: bool,
+    callers_budget: int | None,
 ) -> Emulated:
-    budget = _budget(draft, sampling.limit(draft.backend)) if thinks else None
+    budget = _budget(draft, callers_budget, sampling.limit(draft.backend)) if thinks else None
     choices = _choices(draft, asked.get("n"), greedy=sampling.greedy, budgeted=bool(budget))
     stops, ends_early = _stop(draft, asked.get("stop"), thinks=bool(thinks))
-    unfence = draft.api is CHAT and _json(draft)
+    unfence = not draft.api.raw_prompt and _json(draft)
     _streaming(
         draft,
         wanted=stream,
@@ -82,10 +83,14 @@ def emulate(
     return Emulated(stops, choices, budget, unfence)
 
 
-def _budget(draft: Draft, limit: int | None) -> int | None:
+def _budget(draft: Draft, callers: int | None, limit: int | None) -> int | None:
     """Returns the budget, if the proxy has to apply it."""
-    budget = draft.policy.settings.reasoning.budget
-    if not budget or draft.policy.fault:
+    reasoning = draft.policy.settings.reasoning
+    budget = min(filter(None, (reasoning.budget, callers)), default=None)
+    if not budget:
+        return None
+    if not reasoning.can_stop:
+        draft.ignored += ["thinking.budget_tokens"] if callers else []
         return None
     if limit:
         room_for_answer = max(limit // 4, min(limit // 2, 256))

@@ -1,9 +1,10 @@
 """What is to be done for one request."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sampleguard.apis import Api
+from sampleguard.apis import CHAT, Api
+from sampleguard.apis.base import Translation
 from sampleguard.backends import Backend
 from sampleguard.codec import Json
 from sampleguard.models.profile import Profile
@@ -28,9 +29,24 @@ class Request:
     profile: Profile = _NOTHING_KNOWN
     """What else is known of the model. The planner reads `policy`, and not the profile's."""
     renamed: str | None = None
-    """Set if the caller used another name for the model, such as a variant's: the one to send."""
+    """If the caller used another name for the model, why it has one: `variant` or `alias`."""
     heavy: bool = False
     """Planning it may take long, so that is done off the event loop."""
+    always_translate: bool = False
+    translation: Translation | None = None
+    """Set if this is the chat form of a request that came in another API."""
+
+    @property
+    def needs_translation(self) -> bool:
+        lacks_route = self.api.name not in self.backend.apis
+        return self.api.translatable and (lacks_route or self.always_translate)
+
+    def for_server(self) -> "Request":
+        """The request in an API that the server has."""
+        if not self.needs_translation:
+            return self
+        translation = self.api.translate(self.body)
+        return replace(self, api=CHAT, body=translation.body, translation=translation)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +65,8 @@ class Plan:
     """Whether the caller wants a stream. The server may be asked otherwise."""
     verbatim: bool = False
     """Neither the request nor its reply is changed."""
+    relayed: bool = False
+    """The reply is only read, and reaches the caller as the server wrote it."""
 
     # What the proxy does in the server's place.
     stops: tuple[str, ...] = ()

@@ -2,9 +2,18 @@
 
 from collections.abc import Mapping
 
-from sampleguard.apis import APIS, CHAT, COMPLETIONS, Api
-from sampleguard.errors import ApiError, refusal
-from sampleguard.sampling import context, conversation, emulation, fields, images, thinking, values
+from sampleguard.apis import CHAT, Api
+from sampleguard.errors import refusal
+from sampleguard.sampling import (
+    context,
+    conversation,
+    emulation,
+    fields,
+    images,
+    thinking,
+    tokens,
+    values,
+)
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.plan import Plan, Request
 
@@ -18,23 +27,22 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
     The keywords are for a reply that takes several generations: `fixed` holds one generation's
     seed and limit, and `answer_now` turns its thinking off.
     """
+    request = request.for_server()
     api, backend, policy = request.api, request.backend, request.policy
-    if api.name not in backend.apis:
-        raise _no_such_route(request)
-    asked = fields.read(request.body)
-    draft = Draft(api, request.body, backend, policy, request.profile)
-    if request.renamed:
-        draft.put("model", request.renamed, "variant", "renamed")
+    asked, draft = fields.read(request.body), _draft_of(request)
     _normalise(draft, asked)
 
     prompts = emulation.prompts(draft)
     by_chat = emulation.goes_by_chat(draft)
-    mode = thinking.Mode(False) if api is COMPLETIONS else thinking.settle(draft, off=answer_now)
+    mode = thinking.Mode(False) if api.raw_prompt else thinking.settle(draft, off=answer_now)
     sampling = values.settle(draft, asked, fixed, thinks=mode.thinks)
     stream = _wants_stream(asked)
-    emulated = emulation.Emulated()
-    if api.rewritable:
-        emulated = emulation.emulate(draft, asked, sampling, thinks=mode.thinks, stream=stream)
+    emulated, relayed = emulation.Emulated(), api.translatable
+    if not relayed:
+        budget = request.translation.budget if request.translation else None
+        emulated = emulation.emulate(
+            draft, asked, sampling, thinks=mode.thinks, stream=stream, callers_budget=budget
+        )
     if emulated.choices * len(prompts) > _MAX_GENERATIONS:
         raise refusal("prompt", f"One request may ask for {_MAX_GENERATIONS} completions at most.")
     if sampling.reproducible(policy) == "exclusive":
@@ -54,6 +62,7 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
         changes=list(draft.changes.values()),
         ignored=list(dict.fromkeys(draft.ignored + without_effect)),
         stream=stream,
+        relayed=relayed,
         stops=emulated.stops,
         choices=emulated.choices,
         prompts=prompts,
@@ -79,18 +88,43 @@ def as_asked(request: Request) -> Plan:
         thinking.Mode(None),
         stream=_wants_stream(asked),
         verbatim=True,
+        relayed=True,
     )
+
+
+def count_tokens(request: Request) -> int:
+    """The size of the prompt that this request would have. It may take long."""
+    draft = _draft_of(request := request.for_server())
+    fields.read(request.body)
+    thinking.settle(draft)
+    prompt = _fit(draft, request.api)
+    return tokens.count(draft.body, prompt, draft.profile.tokenizer).tokens
+
+
+def _draft_of(request: Request) -> Draft:
+    draft = Draft(request.api, request.body, request.backend, request.policy, request.profile)
+    if request.translation:
+        draft.note("api", request.api.name, "translated")
+        draft.ignored += request.translation.ignored
+    if request.renamed:
+        draft.put("model", request.model, request.renamed, "renamed")
+    return draft
 
 
 def _final_check(draft: Draft, route: Api) -> None:
     """Repair or refuse the exact body that will be sent. Nothing changes it afterwards."""
-    if route is CHAT and draft.backend.needs_validation:
+    prompt = _fit(draft, route)
+    if not draft.backend.checks_context:
+        context.check(draft, prompt)
+
+
+def _fit(draft: Draft, route: Api) -> str | None:
+    """Returns the rendered prompt, where the template is at hand."""
+    if draft.backend.needs_validation and not route.raw_prompt:
         draft.backend.check(draft.body)
     if draft.backend.decodes_images:
         images.check(draft)
-    prompt = None if draft.api is COMPLETIONS else conversation.fit_template(draft)
-    if not draft.backend.checks_context:
-        context.check(draft, prompt)
+    return None if draft.api.raw_prompt else conversation.fit_template(draft)
 
 
 def _wants_stream(asked: Mapping[str, fields.Asked]) -> bool:
@@ -120,11 +154,3 @@ def _without_effect(draft: Draft) -> list[str]:
         and value not in _NO_EFFECT_ANYWAY
         and (name, value) not in (("n", 1), ("best_of", 1), ("num_return_sequences", 1))
     ]
-
-
-def _no_such_route(request: Request) -> ApiError:
-    backend = request.backend
-    has = " or ".join(f"/v1/{api.path}" for api in APIS if api.name in backend.apis)
-    title = f"{backend.title} {backend.version or ''}".strip()
-    message = f"{title} has no /v1/{request.api.path} route. Use {has}."
-    return ApiError(404, message, code="route_not_found")

@@ -164,9 +164,11 @@ def _write_switch(
             instruction = "/think" if on else "/no_think"
         else:
             instruction = "detailed thinking on" if on else "detailed thinking off"
-        if in_text is None and draft.api.name == "chat":
+        if draft.api.system_field:
+            return None
+        if in_text is None:
             instruct(draft, instruction, "thinking")
-        return on if draft.api.name == "chat" else None
+        return on
     if draft.backend.effort_field == "top":
         if on and draft.profile.can_think is False:
             draft.ignored += [wish.field for wish in wishes]
@@ -207,11 +209,11 @@ def _write_effort(draft: Draft, reasoning: Reasoning, effort: str) -> None:
 
 
 def _write_top_level(draft: Draft, effort: str) -> None:
-    if draft.api.name == "messages":
+    if draft.api.thinking_field == "thinking":
         given, kind = draft.body.get("thinking"), "disabled" if effort in _OFF else "enabled"
         if not isinstance(given, dict) or (effort in _OFF and given.get("type") != kind):
             draft.put("thinking", {"type": kind}, "thinking", kind)
-    elif draft.api.name == "responses" or isinstance(draft.body.get("reasoning"), dict):
+    elif draft.api.thinking_field == "reasoning" or isinstance(draft.body.get("reasoning"), dict):
         draft.body["reasoning"] = as_object(draft.body.get("reasoning"))
         draft.put_inside("reasoning", "effort", effort, "thinking")
     else:
@@ -222,7 +224,7 @@ def _drop_top_level(draft: Draft) -> None:
     """A server that reads these refuses them for a model that cannot think."""
     draft.drop("reasoning_effort", "thinking")
     draft.drop("reasoning", "thinking")
-    if draft.api.name == "messages":
+    if draft.api.thinking_field == "thinking":
         draft.drop("thinking", "thinking")
 
 

@@ -120,7 +120,7 @@ def write(draft: Draft, asked: Asked | None, field: str, value: Any, reason: str
     """Give a field its value under the name that the server reads; None removes it."""
     backend = draft.backend
     name = draft.api.names.get(field) or backend.names.get(field, field)
-    if asked and draft.api.name == "chat" and asked.spelling in (backend.other_names or ()):
+    if asked and draft.api.takes_aliases and asked.spelling in (backend.other_names or ()):
         name = asked.spelling
     shown = "respelled" if isinstance(value, list) else None
     for spelling in SPELLINGS[field]:

@@ -9,7 +9,7 @@ from functools import partial
 import structlog
 from aiohttp import web
 
-from sampleguard.apis import api_at, plain_path
+from sampleguard.apis import COUNTING_ROUTES, api_at, plain_path
 from sampleguard.backends import KINDS
 from sampleguard.errors import ApiError, SetupError
 from sampleguard.generation.core import Core
@@ -66,6 +66,8 @@ class Proxy:
                 return await self._handler.handle(request, api, full=full)
             if full:
                 raise client_io.overloaded(settings)
+            if request.method == "POST" and path in COUNTING_ROUTES and not settings.observe:
+                return await self._handler.count_tokens(request, COUNTING_ROUTES[path])
             lists_models = request.method == "GET" and path in listing.PATHS
             if lists_models and self.core.profiles.adds_names and not settings.observe:
                 edit = partial(listing.with_further_names, self.core.profiles)

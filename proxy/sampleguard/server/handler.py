@@ -9,12 +9,13 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from sampleguard.apis import Api
+from sampleguard.apis.base import Writer
 from sampleguard.codec import as_text, decode_request
 from sampleguard.errors import ApiError, refusal
 from sampleguard.events import gather
 from sampleguard.generation.middleware import Context, Events
 from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.planning import is_heavy, plan_for
+from sampleguard.generation.planning import is_heavy, plan_for, tokens_in
 from sampleguard.generation.warnings import Warnings
 from sampleguard.generation.watching import Watch
 from sampleguard.sampling import Plan
@@ -55,27 +56,48 @@ class Handler:
             data = client_io.decompress(request, data, settings)
             plan = await self._plan(record, data)
             _, mark, query = raw_target(request).partition("?")
-            context = Context(
+            headers, translation = (
                 end_to_end(request.headers, same_body=False),
+                plan.request.translation,
+            )
+            if translation:
+                headers.update(api.as_chat_headers(headers))
+            writer = translation.writer if translation else api.writer(plan.request.body)
+            context = Context(
+                headers,
                 mark + query,
                 record.report,
                 original=(plan, data) if not plan.changes and _is_utf_8(data) else None,
             )
             del data  # An image need not be held twice for an hour.
             async with aclosing(self._pipeline.generate(plan, context)) as events:
-                if plan.stream:
-                    return await self._stream(request, plan, events, record)
-                return await self._whole(request, events, record)
+                deliver = self._stream if plan.stream else self._whole
+                return await deliver(request, writer, events, record)
         except ConnectionError:
             return web.Response(status=CALLER_LEFT)  # Nobody is there to read it.
         except Exception as caught:
             error = self._note(record, caught)
             record.status = error.status
             response = client_io.error_response(error, api)
+            if stream := api.early_failure(error, request.headers.get("User-Agent", "")):
+                response = web.Response(body=stream, content_type="text/event-stream")
             _add_ours(response.headers, record)
             return response
         finally:
             record.close(self._metrics, self._monitor.name_of(record.model))
+
+    async def count_tokens(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
+        """The server counts if it has this API. Otherwise the proxy does, and takes no slot."""
+        try:
+            data = await client_io.read_body(request, self._settings)
+            body, _ = decode_request(client_io.decompress(request, data, self._settings))
+            asked = await self._pipeline.request(api, body)
+            if not (asked.needs_translation or asked.renamed):
+                return await self._relay.forward(request, raw_target(request), data)
+            tokens = await tokens_in(replace(asked, always_translate=True))
+            return web.json_response({"input_tokens": tokens})
+        except ApiError as error:
+            return client_io.error_response(error, api)
 
     async def _plan(self, record: RequestRecord, data: bytes) -> Plan:
         body, halved = decode_request(data)
@@ -106,11 +128,11 @@ class Handler:
         return plan
 
     async def _whole(
-        self, request: web.BaseRequest, events: Events, record: RequestRecord
+        self, request: web.BaseRequest, writer: Writer, events: Events, record: RequestRecord
     ) -> web.StreamResponse:
         reply = gather([event async for event in events])
         record.count(reply)
-        body = record.api.write_whole(reply)
+        body = writer.whole(reply)
         headers = _add_ours(record.report.reply_headers, record)
         if "/json" not in headers.get("Content-Type", ""):
             headers["Content-Type"] = "application/json"
@@ -127,9 +149,8 @@ class Handler:
         return response
 
     async def _stream(
-        self, request: web.BaseRequest, plan: Plan, events: Events, record: RequestRecord
+        self, request: web.BaseRequest, writer: Writer, events: Events, record: RequestRecord
     ) -> web.StreamResponse:
-        writer = record.api.stream_writer(plan.request.body)
         stream = Stream(
             request,
             lambda: _add_ours(record.report.reply_headers, record),
@@ -146,7 +167,7 @@ class Handler:
             except Exception as caught:
                 if stream.response is None or isinstance(caught, ConnectionError):
                     raise
-                ending = record.api.error_frame(self._note(record, caught))
+                ending = writer.fail(self._note(record, caught))
             response = await stream.send(ending)
         record.status = 200
         return response

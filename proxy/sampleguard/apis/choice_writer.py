@@ -1,4 +1,4 @@
-"""Writes the stream of a chat or completions reply."""
+"""Writes a chat or completions reply."""
 
 import secrets
 import time
@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from sampleguard.apis import sse
-from sampleguard.apis.base import StreamWriter
-from sampleguard.codec import Json, as_object, as_text
+from sampleguard.apis.base import Writer
+from sampleguard.codec import Json, as_object, as_text, encode
 from sampleguard.events import Delta, Event, Usage
 
 if TYPE_CHECKING:
     from sampleguard.apis.choices import ChoicesApi
 
 
-class ChoiceStream(StreamWriter):
-    """Writes a stream as OpenAI's clients expect it. An unaltered event keeps its bytes."""
+class ChoiceWriter(Writer):
+    """Writes a reply as OpenAI's clients expect it. An unaltered event keeps its bytes."""
 
     def __init__(self, api: "ChoicesApi", body: Json) -> None:
+        super().__init__(api)
         self._api = api
         self._include_usage = bool(as_object(body.get("stream_options")).get("include_usage"))
         self._model = as_text(body.get("model"))
@@ -29,6 +30,12 @@ class ChoiceStream(StreamWriter):
         """The fields around the choices, from the first event."""
         self._own_id: Json = {}
         """Set if an empty event came first. Some SDKs refuse a stream whose id changes."""
+
+    def whole(self, event: Event) -> bytes:
+        if event.raw is not None:
+            return event.raw
+        choices = [self._api.write_choice(delta, whole=True) for delta in event.deltas]
+        return encode(self._api.write(event.raw_json, choices, event.usage, whole=True))
 
     def write(self, event: Event) -> bytes:
         keep_raw = (

@@ -1,12 +1,12 @@
-"""OpenAI's Responses API. Its replies are read to detect faults, and pass through unchanged."""
+"""OpenAI's Responses API."""
 
-import secrets
-import time
 from collections.abc import Mapping
 from typing import ClassVar
 
-from sampleguard.apis import sse
-from sampleguard.apis.base import Api, StreamWriter
+from sampleguard.apis.base import Api, Translation, Writer, is_overflow
+from sampleguard.apis.responses import writers
+from sampleguard.apis.responses.recent import RecentAnswers
+from sampleguard.apis.responses.request import Reading
 from sampleguard.codec import Json, as_count, as_object, as_objects, as_text
 from sampleguard.errors import ApiError
 from sampleguard.events import Call, Delta, Event, Usage
@@ -20,6 +20,17 @@ class Responses(Api):
     prompt_field = "input"
     system_field = "instructions"
     names: ClassVar[Mapping[str, str]] = {"max_tokens": "max_output_tokens"}
+    thinking_field = "reasoning"
+    translatable = True
+
+    def __init__(self) -> None:
+        self._recent = RecentAnswers()
+
+    def translate(self, body: Json) -> Translation:
+        chat = Reading(body, self._recent)
+        recent = None if body.get("store") is False else self._recent
+        writer = writers.Translated(self, body, chat.namespaced, recent)
+        return Translation(chat.body, writer, chat.ignored)
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
         if whole:
@@ -36,8 +47,8 @@ class Responses(Api):
             delta = Delta(finish=_FINISHES.get(kind))
         return Event((delta,), _usage(as_object(document.get("response"))), document, raw)
 
-    def stream_writer(self, body: Json) -> StreamWriter:
-        return _Relayed(as_text(body.get("model")))
+    def writer(self, body: Json) -> Writer:
+        return writers.Relayed(self, body)
 
     def wants_structure(self, body: Json) -> bool:
         return _has_format(body) or super().wants_structure(body)
@@ -45,46 +56,24 @@ class Responses(Api):
     def nested_fields(self, body: Json) -> list[str]:
         return ["text.format"] if _has_format(body) else []
 
-    def error_frame(self, error: ApiError) -> bytes:
-        # The API's own event is flat. The SDKs raise only on an `error` key, so it has both.
-        body = self.error_body(error)
-        return sse.frame(body["error"] | body | {"type": "error"}, "error")
-
-
-class _Relayed(StreamWriter):
-    """The SDKs need `response.created` first and once. If ours came first, theirs is dropped."""
-
-    def __init__(self, model: str) -> None:
-        self._begun = self._begun_by_us = False
-        self._sequence = 0
-        self._response: Json = {
-            "id": f"resp_{secrets.token_hex(12)}",
-            "object": "response",
-            "created_at": int(time.time()),
-            "model": model,
-            "status": "in_progress",
-            "output": [],
-            "tools": [],
-            "tool_choice": "auto",
-            "parallel_tool_calls": True,
+    def error_body(self, error: ApiError) -> Json:
+        fields = super().error_body(error)["error"]
+        code = "context_length_exceeded" if is_overflow(error) else fields["code"]
+        param = {"messages": "input", **self.names}.get(as_text(fields["param"]), fields["param"])
+        # Some servers give the status as the code, which this API's clients cannot parse.
+        return {
+            "error": fields
+            | {"code": code if isinstance(code, str) else error.code, "param": param}
         }
 
-    def write(self, event: Event) -> bytes:
-        document = event.raw_json
-        self._sequence = as_count(document.get("sequence_number")) or self._sequence
-        if document.get("type") == "response.created":
-            self._response |= as_object(document.get("response"))
-            if self._begun_by_us:
-                return b""
-        self._begun |= bool(document)
-        return event.raw or b""
+    def error_frame(self, error: ApiError) -> bytes:
+        return writers.error_frame(self, error)
 
-    def empty_event(self) -> bytes:
-        kind = "response.in_progress" if self._begun else "response.created"
-        self._begun_by_us |= not self._begun
-        self._begun = True
-        document = {"type": kind, "sequence_number": self._sequence, "response": self._response}
-        return sse.frame(document, kind)
+    def early_failure(self, error: ApiError, user_agent: str) -> bytes | None:
+        # Codex always streams, and compacts only if it is told of an overflow in the stream.
+        if is_overflow(error) and user_agent.lower().startswith("codex"):
+            return writers.Translated(self, {}).fail(error)
+        return None
 
 
 def _has_format(body: Json) -> bool:

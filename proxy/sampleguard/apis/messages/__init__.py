@@ -1,15 +1,19 @@
-"""Anthropic's Messages API. Its replies are read to detect faults, and pass through unchanged."""
+"""Anthropic's Messages API."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from sampleguard.apis import sse
-from sampleguard.apis.base import Api, StreamWriter, error_type
+from sampleguard.apis.base import Api, Translation, Writer, error_type, is_overflow
+from sampleguard.apis.messages import writers
+from sampleguard.apis.messages.request import Reading
 from sampleguard.codec import Json, as_count, as_object, as_objects, as_text, encode
 from sampleguard.errors import ApiError
 from sampleguard.events import Call, Delta, Event, Usage, join
 
 _FINISHES = {"max_tokens": "length", "tool_use": "tool_calls"}
+_COUNTS = re.compile(r"maximum context length is (\d+) tokens\D+(\d+)")
 
 
 class Messages(Api):
@@ -18,6 +22,16 @@ class Messages(Api):
     prompt_field = "messages"
     system_field = "system"
     names: ClassVar[Mapping[str, str]] = {"stop": "stop_sequences"}
+    thinking_field = "thinking"
+    translatable = True
+
+    def translate(self, body: Json) -> Translation:
+        chat = Reading(body)
+        return Translation(chat.body, writers.Translated(self, body), chat.ignored, chat.budget)
+
+    def as_chat_headers(self, headers: Mapping[str, str]) -> Mapping[str, str]:
+        key = headers.get("X-Api-Key")
+        return {"Authorization": f"Bearer {key}"} if key and "Authorization" not in headers else {}
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
         if whole:
@@ -30,25 +44,24 @@ class Messages(Api):
         usage = Usage(as_count(counts.get("input_tokens")), as_count(counts.get("output_tokens")))
         return Event((delta,), usage if counts else None, {}, raw, whole)
 
-    def stream_writer(self, body: Json) -> StreamWriter:
-        return _Relayed()
+    def writer(self, body: Json) -> Writer:
+        return writers.Relayed(self)
 
     def wants_structure(self, body: Json) -> bool:
         return bool(as_object(body.get("output_config")).get("format"))
 
     def error_body(self, error: ApiError) -> Json:
         ours: Json = {"type": error_type(error.status), "message": error.message}
+        if is_overflow(error):  # Claude Code looks for these words, and reads the numbers.
+            counts = _COUNTS.search(error.message)
+            sizes = f": {counts[2]} tokens > {counts[1]} maximum" if counts else ""
+            ours["message"] = f"prompt is too long{sizes}. {error.message}"
         if error.param:
             ours["param"] = error.param
         return {"type": "error", "error": ours}
 
     def error_frame(self, error: ApiError) -> bytes:
         return sse.frame(self.error_body(error), "error")
-
-
-class _Relayed(StreamWriter):
-    def empty_event(self) -> bytes:
-        return sse.frame({"type": "ping"}, "ping")
 
 
 def _read_block(index: int, block: Json) -> Delta:

@@ -1,0 +1,157 @@
+"""Reads a Responses request into the chat form."""
+
+from collections.abc import Mapping
+
+from sampleguard.apis.chat_form import ChatForm, Node, file_part, image_part, text_part
+from sampleguard.apis.responses.recent import RecentAnswers
+from sampleguard.codec import Json
+from sampleguard.errors import refusal
+
+_STATELESS = "The proxy stores no conversations: send the whole conversation in 'input'."
+_REFUSED = {
+    "previous_response_id": _STATELESS,
+    "conversation": _STATELESS,
+    "prompt": "The proxy stores no prompts: send the text in 'instructions'.",
+    "background": "The proxy stores no responses: wait for the reply, or stream it.",
+}
+_IGNORED = ("store", "max_tool_calls", "top_logprobs", "context_management")
+_OWN = (
+    *("input", "instructions", "reasoning", "text", "max_output_tokens", "parallel_tool_calls"),
+    *("include", "truncation", "metadata", "client_metadata", "safety_identifier", "service_tier"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", *_REFUSED, *_IGNORED),
+)
+# OpenAI runs these tools itself. The model can answer without them.
+_HOSTED = (
+    *("web_search", "file_search", "code_interpreter", "image_generation", "mcp", "tool_search"),
+)
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+
+
+class Reading(ChatForm):
+    def __init__(self, body: Json, recent: RecentAnswers) -> None:
+        request = Node(body)
+        super().__init__(request, _OWN)
+        self.namespaced: dict[str, Mapping[str, str]] = {}
+        """By the flat name of a tool in a namespace, the fields that name it in a reply."""
+        self._recent = recent
+        for name, advice in _REFUSED.items():
+            if body.get(name):
+                raise refusal(name, f"'{name}' is not supported. {advice}", "unsupported_parameter")
+        self._read_settings(request)
+        self._read_tools(request)
+        if instructions := request.get("instructions", str):
+            self.say("system", [text_part(instructions)])
+        if isinstance(body.get("input"), str):
+            self.say("user", [text_part(body["input"])])
+        else:
+            for item in request.children("input"):
+                self._read_item(item)
+        if not self.messages:
+            raise refusal("input", "'input' must hold at least one message.")
+
+    def _read_settings(self, request: Node) -> None:
+        body, text = request.fields, request.child("text")
+        self.put("max_tokens", body.get("max_output_tokens"))
+        self.put("reasoning_effort", request.child("reasoning").get("effort", str) or None)
+        self.format(text.child("format"))
+        has_no_effect = {name: body.get(name) for name in _IGNORED} | {
+            "text.verbosity": text.fields.get("verbosity"),
+            "truncation": body.get("truncation") == "auto",
+            # Reasoning is sent in the clear, which serves the same end.
+            "include": request.get("include", list) not in ([], ["reasoning.encrypted_content"]),
+        }
+        self.ignored += [name for name, asked in has_no_effect.items() if asked]
+
+    def _read_tools(self, request: Node) -> None:
+        choice, allowed = request.fields.get("tool_choice") or "auto", None
+        named = request.child("tool_choice") if isinstance(choice, dict) else None
+        if named and named.type == "allowed_tools":
+            allowed = {
+                _flat_name(each) for each in named.children("tools") if each.type == "function"
+            }
+            choice, named = named.get("mode", str) or "auto", None
+        if not named and choice not in ("auto", "none", "required"):
+            raise refusal("tool_choice", "'tool_choice' must be auto, none, required or a tool.")
+
+        for tool in request.children("tools"):
+            namespace = tool.need("name", str) if tool.type == "namespace" else ""
+            for each in tool.children("tools") if namespace else [tool]:
+                if each.type != "function":
+                    self._pass_over(each, "tools")
+                elif allowed is None or _flat_name(each, namespace) in allowed:
+                    self._offer(each, namespace)
+        parallel = request.fields.get("parallel_tool_calls") is not False
+        self.choose("auto" if named else str(choice), parallel=parallel)
+        if named:
+            self.require(_flat_name(named) if named.type == "function" else "")
+
+    def _offer(self, tool: Node, namespace: str) -> None:
+        name = _flat_name(tool, namespace)
+        self.offer(name, tool.get("description", str), tool.get("parameters", dict))
+        if namespace:
+            self.namespaced[name] = {"name": tool.fields["name"], "namespace": namespace}
+
+    def _read_item(self, item: Node) -> None:
+        kind = item.type or ("message" if "role" in item.fields else "item_reference")
+        if kind == "message":
+            self._read_message(item)
+        elif kind == "reasoning":
+            parts = item.children("content") or item.children("summary")
+            if thought := "\n\n".join(part.get("text", str) for part in parts):
+                self.assistant("reasoning_content", thought)
+        elif kind == "function_call":
+            self.call(item.need("call_id", str), _flat_name(item), item.get("arguments", str))
+        elif kind == "function_call_output":
+            parts = item.children("output", "input_text")
+            self.result(item.need("call_id", str), list(map(_part, parts)))
+        elif kind == "item_reference":
+            self._read_reference(item)
+        else:
+            self._pass_over(item, "input")
+
+    def _read_message(self, item: Node) -> None:
+        if not (role := _ROLES.get(item.need("role", str))):
+            raise item.refuse(f"must have one of the roles {', '.join(_ROLES)}")
+        parts = list(map(_part, item.children("content", "input_text")))
+        if role != "assistant":
+            self.say(role, parts)
+        elif all("text" in part for part in parts):
+            self.assistant("content", "".join(part["text"] for part in parts))
+        else:
+            raise item.refuse("is the assistant's, so it may hold only text")
+
+    def _read_reference(self, item: Node) -> None:
+        if (item_id := item.need("id", str)).startswith("rs_"):
+            return
+        if (answer := self._recent.get(item_id)) is None:
+            raise item.refuse(
+                "refers to an item that the proxy does not have. Set `store: false`, so that the "
+                "client sends each item whole. In the AI SDK that is "
+                "`providerOptions: {openai: {store: false}}`"
+            )
+        self.assistant("content", answer)
+
+    def _pass_over(self, node: Node, field: str) -> None:
+        hosted = next((name for name in _HOSTED if node.type.startswith(name)), None)
+        if not hosted:
+            raise node.unsupported()
+        self.ignored.append(f"{field}.{hosted}")
+
+
+def _flat_name(tool: Node, namespace: str = "") -> str:
+    namespace, name = namespace or tool.get("namespace", str), tool.need("name", str)
+    return f"{namespace.rstrip('_')}__{name}" if namespace else name
+
+
+def _part(part: Node) -> Json:
+    if part.type in ("input_text", "output_text", "text"):
+        return text_part(part.need("text", str))
+    if part.type == "refusal":
+        return text_part(part.need("refusal", str))
+    if part.fields.get("file_id") or part.fields.get("file_url"):
+        raise part.refuse("names a file that the proxy does not have; send its data instead")
+    if part.type == "input_image":
+        return image_part(part.need("image_url", str))
+    if part.type == "input_file":
+        return file_part(part.need("file_data", str))
+    raise part.unsupported()

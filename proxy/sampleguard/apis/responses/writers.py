@@ -1,0 +1,203 @@
+"""Writes a Responses reply: from a chat reply's events, or as the server sent it."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from sampleguard.apis import sse
+from sampleguard.apis.base import Api, Writer, is_overflow
+from sampleguard.apis.blocks import BlockWriter, Kind
+from sampleguard.apis.responses.recent import RecentAnswers
+from sampleguard.codec import Json, as_count, as_object, as_text, encode
+from sampleguard.errors import ApiError
+from sampleguard.events import Call, Event
+
+_ECHOED = (
+    *("instructions", "tools", "tool_choice", "parallel_tool_calls", "max_output_tokens"),
+    *("temperature", "top_p", "metadata"),
+)
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_PARTS = {"reasoning": "reasoning_text", "content": "output_text"}
+
+
+class Translated(BlockWriter):
+    def __init__(
+        self,
+        api: Api,
+        body: Json,
+        namespaced: Mapping[str, Mapping[str, str]] = {},
+        recent: RecentAnswers | None = None,
+    ) -> None:
+        super().__init__(api)
+        self._api = api
+        self._response = _new_response(body)
+        self._output: list[Json] = self._response["output"]
+        self._namespaced = namespaced
+        self._recent = recent
+        self._sequence = -1
+        self._place: Json = {}
+        """The fields that say which item an event is about."""
+        self._delta_head = b""
+
+    def document(self) -> Json:
+        return self._response
+
+    def begin(self) -> bytes:
+        return self._frame("created", response=self._response) + self.idle()
+
+    def idle(self) -> bytes:
+        return self._frame("in_progress", response=self._response)
+
+    def begin_block(self, kind: Kind) -> bytes:
+        item: Json = {"id": _new_id("msg"), "type": "message", "role": "assistant", "content": []}
+        if kind == "reasoning":
+            item = {"id": _new_id("rs"), "type": "reasoning", "summary": [], "content": []}
+        frames = self._add_item(item)
+        self._place["content_index"] = 0
+        # A frame is written for each token, so all of it that stays the same is encoded once.
+        name = f"response.{_PARTS[kind]}.delta"
+        head = {"type": name} | self._place | _logprobs(kind)
+        self._delta_head = sse.frame(head, name).removesuffix(b"}\n\n")
+        return frames + self._frame("content_part.added", **self._place, part=_part(kind, ""))
+
+    def add_text(self, kind: Kind, text: str) -> bytes:
+        self._sequence += 1
+        values = (self._delta_head, self._sequence, encode(text))
+        return b'%s,"sequence_number":%d,"delta":%s}\n\n' % values
+
+    def end_block(self, kind: Kind, text: str) -> bytes:
+        item, part = self._output[-1], _part(kind, text)
+        item["content"] = [part]
+        if self._recent and kind == "content":
+            self._recent.keep(item["id"], text)
+        return (
+            self._frame(f"{_PARTS[kind]}.done", **self._place, text=text, **_logprobs(kind))
+            + self._frame("content_part.done", **self._place, part=part)
+            + self._end_item()
+        )
+
+    def call(self, call: Call) -> bytes:
+        name = self._namespaced.get(call.name, {"name": call.name})
+        item = {"id": _new_id("fc"), "type": "function_call", "call_id": call.id, "arguments": ""}
+        frames = self._add_item(item | dict(name))
+        self._output[-1]["arguments"] = call.arguments
+        done = {"name": name["name"], "arguments": call.arguments}
+        return (
+            frames
+            + self._frame("function_call_arguments.delta", **self._place, delta=call.arguments)
+            + self._frame("function_call_arguments.done", **self._place, **done)
+            + self._end_item()
+        )
+
+    def end(self) -> bytes:
+        reason, usage = _INCOMPLETE.get(self.last.finish or ""), self.usage
+        status = "incomplete" if reason else "completed"
+        cached = as_object(usage.raw_json.get("prompt_tokens_details")).get("cached_tokens")
+        thought = as_object(usage.raw_json.get("completion_tokens_details")).get("reasoning_tokens")
+        self._response |= {
+            "status": status,
+            "incomplete_details": reason and {"reason": reason},
+            "usage": {
+                "input_tokens": usage.prompt,
+                "input_tokens_details": {
+                    "cached_tokens": as_count(cached),
+                    "cache_write_tokens": 0,
+                },
+                "output_tokens": usage.completion,
+                "output_tokens_details": {"reasoning_tokens": as_count(thought)},
+                "total_tokens": usage.prompt + usage.completion,
+            },
+        }
+        return self._frame(status, response=self._response)
+
+    def fail(self, error: ApiError) -> bytes:
+        """The SDKs raise on the `error` event. Codex reads only `response.failed`."""
+        frames = self.write(Event())
+        self._sequence += 1
+        frames += error_frame(self._api, error, self._sequence)
+        code = "context_length_exceeded" if is_overflow(error) else "server_error"
+        self._response |= {"status": "failed", "error": {"code": code, "message": error.message}}
+        return frames + self._frame("failed", response=self._response)
+
+    def _add_item(self, item: Json) -> bytes:
+        self._place = {"item_id": item["id"], "output_index": len(self._output)}
+        self._output.append(item | {"status": "in_progress"})
+        return self._item_frame("added")
+
+    def _end_item(self) -> bytes:
+        self._output[-1]["status"] = (
+            "incomplete" if self.last.finish in _INCOMPLETE else "completed"
+        )
+        return self._item_frame("done")
+
+    def _item_frame(self, step: str) -> bytes:
+        index = len(self._output) - 1
+        return self._frame(f"output_item.{step}", output_index=index, item=self._output[-1])
+
+    def _frame(self, kind: str, /, **fields: Any) -> bytes:
+        self._sequence += 1
+        name = f"response.{kind}"
+        return sse.frame({"type": name, "sequence_number": self._sequence, **fields}, name)
+
+
+class Relayed(Writer):
+    """The SDKs need `response.created` first and once. If ours came first, theirs is dropped."""
+
+    def __init__(self, api: Api, body: Json) -> None:
+        super().__init__(api)
+        self._begun = self._begun_by_us = False
+        self._sequence = 0
+        self._response = _new_response(body)
+
+    def write(self, event: Event) -> bytes:
+        document = event.raw_json
+        self._sequence = as_count(document.get("sequence_number")) or self._sequence
+        if document.get("type") == "response.created":
+            self._response |= as_object(document.get("response"))
+            if self._begun_by_us:
+                return b""
+        self._begun |= bool(document)
+        return event.raw or b""
+
+    def empty_event(self) -> bytes:
+        kind = "response.in_progress" if self._begun else "response.created"
+        self._begun_by_us |= not self._begun
+        self._begun = True
+        document = {"type": kind, "sequence_number": self._sequence, "response": self._response}
+        return sse.frame(document, kind)
+
+
+def error_frame(api: Api, error: ApiError, sequence: int = 0) -> bytes:
+    # The API's own event is flat. The SDKs raise only on an `error` key, so it has both.
+    body = api.error_body(error)
+    return sse.frame(body["error"] | body | {"type": "error", "sequence_number": sequence}, "error")
+
+
+def _new_response(body: Json) -> Json:
+    return {
+        "id": _new_id("resp"),
+        "object": "response",
+        "created_at": int(time.time()),
+        "model": as_text(body.get("model")),
+        "status": "in_progress",
+        "error": None,
+        "incomplete_details": None,
+        "output": [],
+        "tools": [],
+        "tool_choice": "auto",
+        "parallel_tool_calls": True,
+    } | {name: body[name] for name in _ECHOED if body.get(name) is not None}
+
+
+def _new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(16)}"
+
+
+def _part(kind: Kind, text: str) -> Json:
+    part = {"type": _PARTS[kind], "text": text}
+    return part if kind == "reasoning" else part | {"annotations": [], "logprobs": []}
+
+
+def _logprobs(kind: Kind) -> Json:
+    return {} if kind == "reasoning" else {"logprobs": []}
