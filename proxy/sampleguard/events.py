@@ -60,6 +60,9 @@ class Event(Struct, frozen=True):
     def with_deltas(self, deltas: tuple[Delta, ...]) -> "Event":
         return self if deltas == self.deltas else replace(self, deltas=deltas, raw=None)
 
+    def with_usage(self, usage: Usage) -> "Event":
+        return replace(self, usage=usage, raw=None)
+
 
 def gather(events: list[Event]) -> Event:
     """Join a reply's events into one."""

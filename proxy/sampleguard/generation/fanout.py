@@ -58,6 +58,7 @@ async def choices(inner: Generate, plan: Plan, context: Context) -> Events:
             async for event in events:
                 yield merger.take(event, *(replace(delta, index=index) for delta in event.deltas))
         usage = merger.end_generation()
+        context.report.seed = None  # All the choices derive from the request's seed.
     yield usage
 
 

@@ -22,6 +22,10 @@ class Report:
     """Changes that were made after the request was planned."""
     repeats: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    retries: list[str] = field(default_factory=list)
+    """The fault of each reply that was thrown away and sampled again."""
+    seed: int | None = None
+    """The seed of the last try, if there were several."""
 
     def note_fault(self, fault: str) -> None:
         if fault not in self.faults:

@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 
 from sampleguard.apis import Api
 from sampleguard.codec import Json, as_text
-from sampleguard.generation import fanout, limits, probing, replies
+from sampleguard.generation import fanout, limits, probing, replies, retries
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.pins import Pins
 from sampleguard.generation.profiles import Profiles
@@ -40,15 +40,16 @@ class Pipeline:
         )
 
     def generate(self, plan: Plan, context: Context) -> Events:
-        request, owner = plan.request, Owner(self._sender)
+        request, settings, owner = plan.request, plan.request.policy.settings, Owner(self._sender)
         rewritten = not plan.relayed
         cancels = request.backend.cancels
         can_stop = cancels and plan.asks_for_stream and not self._sender.settings.drains(cancels)
         middleware = (  # From the outside in, each with whether this plan needs it.
-            (replies.fold, rewritten and request.policy.settings.reasoning.deliver != "field"),
+            (replies.fold, rewritten and settings.reasoning.deliver != "field"),
             (self._pins.pin, plan.reproducible == "pinned" and not plan.verbatim),
             (owner.hold, True),
             (fanout.choices, plan.choices > 1 or len(plan.prompts) > 1),
+            (retries.retry, rewritten and settings.retries and not plan.sampling.greedy),
             (partial(fanout.budget, can_stop=can_stop), plan.budget),
             (self._watch.watch, not context.probe),
             (self._replies.repair, rewritten),

@@ -27,6 +27,8 @@ def without_rules(policy: Policy) -> Policy:
             "reproducible": None,
             "random_seed": False,
             "mend_tables": False,
+            "stop_loops": False,
+            "retries": 0,
         }
     )
     return replace(policy, settings=settings, plain=NO_POLICY.plain, thinking=NO_POLICY.thinking)

@@ -204,6 +204,10 @@ class PolicyFile(Rules):
     """How it writes a tool call. This decides which of OpenArc's parsers it needs."""
     mend_tables: bool = False
     """Mend a Markdown divider row that has a stray cell."""
+    stop_loops: bool = False
+    """End a reply as soon as it loops."""
+    retries: Annotated[int, Field(ge=0, le=8)] = 0
+    """How often a reply with a visible fault is sampled again, if none of it has been sent."""
     fails_at_f16: bool = False
     """The model gives NaN at a GPU's default precision: warn when it is loaded that way."""
     random_seed: bool | None = None

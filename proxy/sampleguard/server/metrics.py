@@ -36,6 +36,8 @@ COUNTERS = {
     "errors": ("Requests that were refused or failed, mid-stream too.", "reason", "code"),
     "repeats": ("Sampled prompts seen again, with no seed or another one.", "outcome"),
     "reply_faults": ("Replies with a visible fault.", "kind"),
+    "retries": ("Replies that were sampled again, by their fault.", "kind"),
+    "reloads": ("Attempts to load a dropped or hung model again.", "outcome"),
     "tokens": ("Tokens read and written.", "kind"),
     "replays": ("Pinned requests, by whether their answer was stored.", "outcome"),
 }

@@ -55,7 +55,9 @@ class RequestRecord:
         policy, changes = self._summarise(plan)
         headers = {"X-Sampleguard-Policy": policy}
         if self.seed is not None:
-            headers["X-Sampleguard-Seed"] = str(self.seed)
+            headers["X-Sampleguard-Seed"] = str(self.report.seed or self.seed)
+        if self.report.retries:
+            headers["X-Sampleguard-Retries"] = str(len(self.report.retries))
         if changes:
             headers["X-Sampleguard-Changes"] = changes
         if plan.ignored:
@@ -94,6 +96,9 @@ class RequestRecord:
         if report.replay:
             line["replay"] = report.replay
             counts["replays"][model, report.replay] += 1
+        for fault in report.retries:
+            line["retries"] = report.retries
+            counts["retries"][model, fault] += 1
         for outcome in report.repeats:
             counts["repeats"][model, outcome] += 1
         for fault in report.faults:

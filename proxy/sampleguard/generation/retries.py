@@ -1,0 +1,53 @@
+"""Samples a reply again if it has a visible fault, and none of it has reached the caller."""
+
+from contextlib import aclosing
+
+from sampleguard.events import Event, Usage
+from sampleguard.generation.middleware import Context, Events, Generate
+from sampleguard.generation.planning import plan_for
+from sampleguard.sampling import Plan
+from sampleguard.sampling.values import derived_seed
+
+# Not `unanswered`: thinking that the limit cut would cost as much again, and be cut again.
+_WORTH_A_RETRY = ("empty", "loop", "invalid_json", "invalid_call", "call_as_text")
+_APART_FROM_CHOICES = 1000
+
+
+async def retry(inner: Generate, plan: Plan, context: Context) -> Events:
+    """The watch runs inside this, so a try's faults are in the report when its events end."""
+    report, first_seed = context.report, plan.sampling.seed
+    most, earlier_faults, spent = plan.request.policy.settings.retries, report.faults, Usage()
+    for attempt in range(most + 1):
+        report.faults, usage = [], Usage()
+        held: list[Event] | None = [] if attempt < most else None
+        try:
+            async with aclosing(inner(plan, context)) as events:
+                async for event in events:
+                    usage = event.usage or usage
+                    event = event.with_usage(spent + usage) if attempt and event.usage else event
+                    if held is None:
+                        yield event
+                        continue
+                    held.append(event)
+                    if plan.stream and not event.whole and _says_something(event):
+                        for each in held:
+                            yield each
+                        held = None
+        finally:
+            faults, report.faults = report.faults, earlier_faults
+        fault = next((fault for fault in faults if fault in _WORTH_A_RETRY), None)
+        if held is None or not fault:
+            break
+        report.retries.append(fault)
+        spent += usage
+        if first_seed is not None:  # Otherwise the server draws one.
+            report.seed = derived_seed(first_seed, _APART_FROM_CHOICES + attempt)
+            plan = await plan_for(plan.request, {"seed": report.seed})
+    for fault in faults:
+        report.note_fault(fault)
+    for event in held or ():
+        yield event
+
+
+def _says_something(event: Event) -> bool:
+    return any(delta.content.strip() or delta.reasoning.strip() for delta in event.deltas)

@@ -1,0 +1,70 @@
+"""`retries` in a policy."""
+
+import pytest
+
+from tests.support.servers import DONE, chunk, says, stream, whole
+
+POLICY = "match: '*'\nretries: 2"
+JSON = {"response_format": {"type": "json_object"}}
+TOOLS = {"tools": [{"type": "function", "function": {"name": "tide"}}]}
+
+
+def in_turn(*scripts):
+    left = list(scripts)
+    return lambda body: (left.pop(0) if len(left) > 1 else left[0])(body)
+
+
+def call(arguments):
+    calls = [{"index": 0, "id": "a", "function": {"name": "tide", "arguments": arguments}}]
+    return lambda _: stream(chunk(tool_calls=calls), chunk("tool_calls"), DONE)
+
+
+@pytest.mark.parametrize(
+    ("fault", "bad", "fields"),
+    [
+        ("invalid_json", says("No", "."), JSON),
+        ("loop", says(*["I will check it again. "] * 50), {}),
+        ("empty", lambda _: whole("length", 50, content=""), {}),
+    ],
+)
+async def test_a_faulty_reply_is_sampled_again_under_a_new_seed(pair, fault, bad, fields):
+    upstream, caller = await pair(script=in_turn(bad, says("{", "}")), policy=POLICY)
+    answer = await caller.chat(seed=7, **fields)
+    first, second = (body["seed"] for body in upstream.bodies)
+    assert (answer.content, first, second != 7) == ("{}", 7, True)
+    assert answer.headers["X-Sampleguard-Seed"] == str(second)
+    assert (answer.headers["X-Sampleguard-Retries"], answer.usage["prompt_tokens"]) == ("1", 18)
+    assert await caller.metric("retries_total", kind=fault) == 1
+    assert await caller.metric("reply_faults_total") == 0
+
+
+async def test_the_last_try_is_delivered_with_its_fault(pair):
+    upstream, caller = await pair(script=says("No", "."), policy=POLICY)
+    answer = await caller.chat(**JSON)
+    assert (answer.content, answer.usage["completion_tokens"]) == ("No.", 6)
+    assert len({body["seed"] for body in upstream.bodies}) == 3
+    assert await caller.metric("reply_faults_total", kind="invalid_json") == 1
+
+
+async def test_a_stream_of_nothing_but_an_invalid_call_is_tried_again(pair):
+    _, caller = await pair(script=in_turn(call("port"), call("{}")), policy=POLICY)
+    answer = await caller.chat(stream=True, **TOOLS)
+    assert (answer.calls, answer.headers["X-Sampleguard-Retries"]) == ([["tide", {}]], "1")
+
+
+@pytest.mark.parametrize(
+    ("policy", "fields"), [(None, {}), (POLICY, {"temperature": 0}), (POLICY, {"stream": True})]
+)
+async def test_no_retry_by_default_if_greedy_or_once_text_was_sent(pair, policy, fields):
+    upstream, caller = await pair(script=says("No", "."), policy=policy)
+    answer = await caller.chat(**JSON, **fields)
+    assert (answer.content, len(upstream.bodies)) == ("No.", 1)
+    assert "X-Sampleguard-Retries" not in answer.headers
+    assert await caller.metric("reply_faults_total", kind="invalid_json") == 1
+
+
+async def test_a_reply_that_was_right_at_its_second_try_is_pinned(pair):
+    script = in_turn(says("No"), says("{}"))
+    upstream, caller = await pair(script=script, policy=POLICY + "\nreproducible: pinned")
+    assert [(await caller.chat(seed=1, **JSON)).content for _ in range(2)] == ["{}", "{}"]
+    assert len(upstream.bodies) == 2
