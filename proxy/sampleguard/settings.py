@@ -34,6 +34,8 @@ class Settings:
     """Serve Responses and Messages by way of chat, even on a server that has those routes."""
     no_canary: bool = False
     """Send no test generations."""
+    reload_unloaded: bool = False
+    """Load a model again when OpenArc drops it, or its worker hangs."""
     concurrency: int | None = None
     """Generations at a time for each model; 0 is no limit. Unset: 1 on OpenArc, else no limit."""
     on_disconnect: Literal["cancel", "drain"] | None = None
@@ -76,6 +78,8 @@ class Settings:
             ):
                 wanted = "0 or more" if zero_will_do else "above 0"
                 raise SetupError(f"--{field.name.replace('_', '-')} must be {wanted}, not {value}")
+        if self.observe and self.reload_unloaded:
+            raise SetupError("--observe changes nothing, so it cannot go with --reload-unloaded")
         if self.upstream_key and not (
             self.upstream_key.isascii() and self.upstream_key.isprintable()
         ):

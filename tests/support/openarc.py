@@ -57,6 +57,9 @@ class OpenArc:
         """The generations that raised."""
         self.stays_loaded = False
         """If True, those are only counted, so that a test need not load the model after each."""
+        self.operations = []
+        """The loads and unloads that were asked for over HTTP."""
+        self.failing_loads = 0
         self._entries = {}
         self._expected = set()
         self._generations = {}
@@ -98,6 +101,23 @@ class OpenArc:
         """Unload the model as an operator does."""
         self.fail(model)
         self._expected.discard(model)
+
+    def operate(self, path, body):
+        """The status with which it answers a POST to /openarc/load or /openarc/unload."""
+        model, listed = body["model_name"], body["model_name"] in self._entries
+        self.operations.append((path.removeprefix("/openarc/"), body))
+        if path.endswith("/unload"):
+            self.unload(model)
+            return 200 if listed else 500
+        if listed:
+            return 400
+        if self.failing_loads:
+            self.failing_loads -= 1
+            self.begin_load(model)
+            self._entries[model]["status"] = "failed"
+            return 500
+        self.load(model)
+        return 200
 
     def reload(self, model):
         self.unload(model)

@@ -228,6 +228,8 @@ class Server:
             return await self._send(request, document(self.told or {"details": {}}))
         self.raw = await request.content.read()
         body = json.loads(self.raw)
+        if request.path in ("/openarc/load", "/openarc/unload"):
+            return await self._send(request, document({}, self.openarc.operate(request.path, body)))
         own = request.headers.get("User-Agent", "").startswith("sampleguard-probe")
         (self.probes if own else self.bodies).append(body)
         self.busy += 1

@@ -6,6 +6,7 @@ the monitor makes a new instance.
 """
 
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -136,13 +137,16 @@ class Backend:
     """Requests go to the pipeline unchecked, so the proxy checks them."""
     unloads: bool = False
     """A failed generation takes the model away, and it lists only the models that are loaded."""
+    load_path: str = ""
+    unload_path: str = ""
+    """The routes by which an operator loads and unloads a model, if the proxy may do so too."""
     concurrency: int | None = None
     cancels: bool = True
     closes_after_failure: bool = False
     """It closes a connection just after a failed reply, without having said that it would."""
 
     remedies: Mapping[str, str] = {}
-    """By kind of finding, where the general advice would be too vague."""
+    """By kind of finding, where the general advice would be too vague. See `for_model`."""
 
     def __init__(self, answers: Answers | None = None, prefix: str | None = None) -> None:
         """With no answers, this is the newest version of the kind, and has no known models.
@@ -257,6 +261,11 @@ class Backend:
 
     def cautions(self, model: str, *, fails_at_f16: bool) -> list[Caution]:
         return []
+
+
+def for_model(remedy: str, model: str) -> str:
+    """Put the model's name into a remedy's commands, so that they can be pasted."""
+    return remedy.replace("{model}", shlex.quote(model))
 
 
 def template_kwargs(body: Json) -> Json:

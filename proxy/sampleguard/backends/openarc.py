@@ -66,6 +66,7 @@ class OpenArc(GenAI):
     reuses_call_ids = True
 
     unloads = True
+    load_path, unload_path = "/openarc/load", "/openarc/unload"
     concurrency = 1
     cancels = False
     closes_after_failure = True
@@ -78,10 +79,13 @@ class OpenArc(GenAI):
             "/v1/completions drops the seed unless the policy sets template.bos."
         ),
         "model_unloaded": (
-            "Load it again with `openarc load NAME` or POST /openarc/load. "
+            "Load it again with `openarc load {model}`, or let the proxy do it: --reload-unloaded. "
             "On a GPU, its memory may stay taken until OpenArc restarts."
         ),
-        "stalled": "Restart OpenArc: requests that were queued behind an unload hang for ever.",
+        "stalled": (
+            "Its worker has hung. Run `openarc unload {model} && openarc load {model}`, or let the "
+            "proxy do it: --reload-unloaded. If it is only slow, raise --timeout."
+        ),
     }
 
     @property
@@ -119,6 +123,7 @@ class OpenArc(GenAI):
                 if state not in ("loading", "failed")
             },
             loading=frozenset(name for name, state in states.items() if state == "loading"),
+            failed=frozenset(name for name, state in states.items() if state == "failed"),
             health_paths=(_STATUS, _READY),
         )
 

@@ -56,6 +56,8 @@ class Snapshot:
     loading: frozenset[str] = frozenset()
     dropped: frozenset[str] = frozenset()
     """Models that it lost through a failure, and not by an operator's choice."""
+    failed: frozenset[str] = frozenset()
+    """Models whose load failed, and whose names it still holds."""
     wants_key: bool = False
     slots: int = 1
     features: frozenset[str] | None = None

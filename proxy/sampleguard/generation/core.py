@@ -9,8 +9,10 @@ from sampleguard.generation.pins import Pins
 from sampleguard.generation.pipeline import Pipeline
 from sampleguard.generation.profiles import Profiles
 from sampleguard.generation.queue import Queue
+from sampleguard.generation.reloads import Reloads
 from sampleguard.generation.replies import Replies
 from sampleguard.generation.send import Sender
+from sampleguard.generation.unloads import Unloads
 from sampleguard.generation.warnings import Warnings
 from sampleguard.generation.watching import Watch
 from sampleguard.models.folders import Folders
@@ -44,7 +46,9 @@ class Core:
 
         passive = PassiveDetector(findings, lambda *found: self._canary.suspect(*found))
         self.watch = Watch(monitor, findings, passive)
-        self._sender = Sender(settings, client, monitor, self.queue)
+        self.reloads = Reloads(settings, client, monitor, folders)
+        unloads = Unloads(monitor, self.reloads)
+        self._sender = Sender(settings, client, monitor, self.queue, unloads)
         pins, replies = Pins(self._store, Credentials(client, monitor), self.watch), Replies()
         self.pipeline = Pipeline(
             monitor, profiles, pins, self.watch, replies, self._sender, client.own_headers
@@ -61,7 +65,15 @@ class Core:
         self.watch.on_answer.append(self._canary.used)
         monitor.on_server += [self.warnings.server_found, self.watch.server_found]
         profiles.on_profile += [self.warnings.profile_made, self.watch.profile_made]
-        listeners = (self._sender, profiles, replies, self.watch, self._canary)
+        listeners = (
+            self._sender,
+            unloads,
+            self.reloads,
+            profiles,
+            replies,
+            self.watch,
+            self._canary,
+        )
         monitor.on_model += [listener.model_changed for listener in listeners]
         self._polling: asyncio.Task[None] | None = None
 
@@ -76,6 +88,7 @@ class Core:
     async def __aexit__(self, *_: object) -> None:
         await cancel_all([self._polling])
         await self._canary.close()
+        await self.reloads.close()
         await self._sender.close()
         await self.monitor.close()
         await self.profiles.close()

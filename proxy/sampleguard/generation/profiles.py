@@ -47,7 +47,7 @@ class Profiles:
         self._entries: dict[str, _Entry] = {}
 
     async def of(self, backend: Backend, model: str) -> Profile:
-        if backend.models and model not in backend.models:
+        if backend.models and model not in backend.models and model not in self._entries:
             return by_name(self._policies.library, model)
         task = self._entry(backend, model).task
         return task.result() if task.done() else await asyncio.shield(task)

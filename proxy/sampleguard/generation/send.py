@@ -31,25 +31,28 @@ from sampleguard.upstream.monitor import ModelChange, Monitor
 class Sender:
     """What all owners share."""
 
-    def __init__(self, settings: Settings, client: Client, monitor: Monitor, queue: Queue) -> None:
+    def __init__(
+        self, settings: Settings, client: Client, monitor: Monitor, queue: Queue, unloads: Unloads
+    ) -> None:
         self.settings = settings
         self.queue = queue
         self.owners: set[asyncio.Task[None]] = set()
         self._client = client
         self._monitor = monitor
-        self._unloads = Unloads(monitor)
+        self._unloads = unloads
         self._in_flight: set[InFlight] = set()
         self._activity: WeakValueDictionary[str, Activity] = WeakValueDictionary()
 
     def model_changed(self, change: ModelChange) -> None:
         for request in self._in_flight:
             if outlived_its_model(request.plan.request.model, request.sent_at, change):
-                request.abort(reloaded() if change.new_load else unloaded(change.backend))
+                gone = unloaded(change.backend, change.model, change.cause)
+                request.abort(reloaded() if change.new_load else gone)
 
     async def run(self, request: InFlight) -> None:
         """One generation, from the check before it to the check after it."""
         plan, model = request.plan, request.plan.request.model
-        was_loaded = await self._unloads.check_before(plan)
+        drops = await self._unloads.check_before(plan)
         self._in_flight.add(request)
         try:
             if await request.run(self._client, self._activity.setdefault(model, Activity())):
@@ -65,7 +68,7 @@ class Sender:
             self._monitor.stalled(model)
         if plan.request.backend.closes_after_failure:
             self._client.avoid_pool()
-        raise await self._unloads.check_after(plan, error, was_loaded=was_loaded)
+        raise await self._unloads.check_after(plan, error, drops)
 
     async def close(self) -> None:
         await cancel_all(self.owners)

@@ -6,6 +6,7 @@ from contextlib import aclosing
 import structlog
 
 from sampleguard.backends import Backend
+from sampleguard.backends.causes import explain
 from sampleguard.events import Delta, Event, Usage, join
 from sampleguard.generation.middleware import Context, Events, Generate, Report
 from sampleguard.models.profile import Profile
@@ -77,6 +78,7 @@ class Watch:
         model, findings = change.model, self._findings
         if change.state == "dropped":
             evidence = "The server unloaded this model, and no operator asked it to."
+            evidence += explain(change.cause)
             findings.report(model, Finding("model_unloaded", "confirmed", evidence))
         elif change.state == "stalled":
             evidence = "The server lists its models, but a generation timed out in silence."

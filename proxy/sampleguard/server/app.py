@@ -45,6 +45,7 @@ class Proxy:
             core.profiles,
         )
         metrics = Metrics(shown)
+        core.reloads.on_attempt.append(metrics.reload_attempted)
         self._relay = Relay(settings, core.client, monitor)
         self._handler = Handler(
             settings, core.pipeline, monitor, core.watch, core.warnings, self._relay, metrics
@@ -72,7 +73,10 @@ class Proxy:
             if lists_models and self.core.profiles.adds_names and not settings.observe:
                 edit = partial(listing.with_further_names, self.core.profiles)
                 return await self._relay.forward_edited(request, edit)
-            return await self._relay.forward(request, await self._relay.target_of(request))
+            target = await self._relay.target_of(request)
+            if settings.reload_unloaded and request.method == "POST":
+                return await self._relay_noting_loads(request, path, target)
+            return await self._relay.forward(request, target)
         except ApiError as error:
             return client_io.error_response(error)
         finally:
@@ -83,6 +87,20 @@ class Proxy:
             return await self._admin.handle(request, plain_path(request.rel_url.raw_path))
         except ApiError as error:
             return client_io.error_response(error)
+
+    async def _relay_noting_loads(
+        self, request: web.BaseRequest, path: str, target: str
+    ) -> web.StreamResponse:
+        backend, reloads = self.core.monitor.backend, self.core.reloads
+        if not backend or path not in (backend.load_path, backend.unload_path):
+            return await self._relay.forward(request, target)
+        data = await client_io.read_body(request, self._settings)
+        response = await self._relay.forward(request, target, data)
+        if path == backend.load_path and response.status == 200:
+            reloads.saw_load(data)
+        elif path == backend.unload_path and response.status not in (401, 403):
+            reloads.saw_unload(data)
+        return response
 
     async def _is_native(self, path: str) -> bool:
         """Whether this server has a route of its own at a generation API's path."""

@@ -74,6 +74,9 @@ class Metrics:
         self.first_token = self._seconds("time_to_first_token", "From request to a stream's text.")
         self.queue_wait = self._seconds("queue_wait", "Time spent waiting, by those who waited.")
 
+    def reload_attempted(self, model: str, outcome: str) -> None:
+        self.counts["reloads"][model, outcome] += 1
+
     def collect(self) -> Iterator[Metric]:
         yield from self._counters()
         yield from self._gauges()

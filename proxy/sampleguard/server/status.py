@@ -57,7 +57,7 @@ def _findings(shown: Shown, model: str) -> list[Json]:
             "level": finding.level,
             "severity": finding.severity,
             "evidence": finding.evidence,
-            "remedy": shown.findings.remedy(finding),
+            "remedy": shown.findings.remedy(model, finding),
             "since": datetime.fromtimestamp(finding.since, UTC).isoformat(timespec="seconds"),
         }
         for finding in shown.findings.of(model)

@@ -52,6 +52,8 @@ class ModelChange:
     model: str
     state: State
     new_load: bool = False
+    cause: str | None = None
+    """For a dropped model, the class of the failure that came just before, if one was seen."""
 
 
 class Monitor:
@@ -61,6 +63,8 @@ class Monitor:
         self.reachable = False
         self.states: dict[str, State] = {}
         """By the server's own names for its models, in the order in which they appeared."""
+        self.causes: dict[str, str] = {}
+        """By model, the class of a failure since which it has not answered or been loaded."""
         self.on_server: list[Callable[[Backend], None]] = []
         """Called when the server is first found, and when it has another kind or version."""
         self.on_model: list[Callable[[ModelChange], None]] = []
@@ -112,11 +116,18 @@ class Monitor:
     def answered(self, model: str, name_in_reply: str = "") -> None:
         """A generation came to its end."""
         self._answered = time.monotonic()
+        self.causes.pop(model, None)
         backend = self.backend
         if backend and not backend.models and not backend.unloads and model not in self.states:
             self._learn_name(backend, model, name_in_reply)
         if self.states.get(name := self.name_of(model)) == "stalled":
             self._set(name, "loaded")
+
+    def failed(self, model: str, cause: str) -> None:
+        """A generation failed, so the server may drop the model, or may just have done so."""
+        self.causes[model] = cause
+        if self.states[model] == "dropped":
+            self._announce(model, new_load=False)
 
     def stalled(self, model: str) -> None:
         """A generation timed out in silence."""
@@ -196,12 +207,19 @@ class Monitor:
             self._set(name, "loaded", new_load=True)
 
     def _set(self, model: str, state: State, *, new_load: bool = False) -> None:
+        if new_load:
+            self.causes.pop(model, None)
+        if self.states.get(model) != state or new_load:
+            self.states[model] = state
+            self._announce(model, new_load=new_load)
+
+    def _announce(self, model: str, *, new_load: bool) -> None:
         assert self.backend
-        if self.states.get(model) == state and not new_load:
-            return
-        self.states[model] = state
+        change = ModelChange(
+            self.backend, model, self.states[model], new_load, self.causes.get(model)
+        )
         for listener in self.on_model:
             try:
-                listener(ModelChange(self.backend, model, state, new_load))
+                listener(change)
             except Exception:
                 log.exception("a listener to the monitor failed")

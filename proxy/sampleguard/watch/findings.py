@@ -13,6 +13,8 @@ from typing import Literal, TypeAlias, get_args
 
 import structlog
 
+from sampleguard.backends.base import for_model
+
 log = structlog.get_logger()
 
 Kind: TypeAlias = Literal[
@@ -92,7 +94,7 @@ class Findings:
                 kind=finding.kind,
                 certainty=finding.level,
                 evidence=finding.evidence,
-                remedy=self.remedy(finding),
+                remedy=self.remedy(model, finding),
             )
         return changed
 
@@ -133,6 +135,6 @@ class Findings:
             return set()
         return {field for finding in self.of(model) for field in finding.ignored_fields}
 
-    def remedy(self, finding: Finding) -> str:
-        remedy = self.remedies.get(finding.kind) or REMEDIES[finding.kind]
+    def remedy(self, model: str, finding: Finding) -> str:
+        remedy = for_model(self.remedies.get(finding.kind) or REMEDIES[finding.kind], model)
         return remedy if finding.seeded else _UNSEEDED + remedy

@@ -1,0 +1,146 @@
+"""--reload-unloaded: loads a model again when the server has dropped it, or its worker hangs.
+
+A model has at most one recovery, a task that makes attempts until one works. The rules:
+
+1. An attempt is made only while the server still shows the fault. Once an operator has unloaded
+   or loaded the model, the recovery ends.
+2. Each attempt within ten minutes of the last waits twice as long, since a GPU's memory may stay
+   taken after a failure.
+3. Requests wait for a first attempt that is made soon. Otherwise they are refused meanwhile.
+"""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import structlog
+
+from sampleguard.backends import Backend
+from sampleguard.codec import Json, as_object, as_text, decode, encode
+from sampleguard.errors import ApiError, SetupError
+from sampleguard.models.folders import Folders
+from sampleguard.settings import Settings
+from sampleguard.tasks import cancel_all
+from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
+from sampleguard.upstream.monitor import ModelChange, Monitor
+
+log = structlog.get_logger()
+
+FIRST_PAUSE, LONGEST_PAUSE = 5.0, 600
+_WORTH_WAITING = 30
+_UNLOAD_SECONDS = 60
+
+
+@dataclass
+class _Recovery:
+    task: asyncio.Task[None] | None = None
+    decided: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when requests should wait no longer."""
+    pause: float = 0
+    last_attempt: float = -math.inf
+
+
+class Reloads:
+    def __init__(
+        self, settings: Settings, client: Client, monitor: Monitor, folders: Folders | None
+    ) -> None:
+        self.enabled = settings.reload_unloaded
+        self.on_attempt: list[Callable[[str, str], None]] = []
+        """Called with the model, and `loaded` or `failed`."""
+        self._timeout = settings.max_timeout
+        self._client = client
+        self._monitor = monitor
+        self._folders = folders
+        self._seen_loads: dict[str, Json] = {}
+        self._recoveries: dict[str, _Recovery] = {}
+
+    def saw_load(self, data: bytes) -> None:
+        """A load request passed through the proxy, and succeeded."""
+        with contextlib.suppress(ValueError):
+            request = as_object(decode(data))
+            self._seen_loads[as_text(request.get("model_name"))] = request
+
+    def saw_unload(self, data: bytes) -> None:
+        """An operator's unload passed through the proxy."""
+        with contextlib.suppress(ValueError):
+            recovery = self._recoveries.get(as_text(as_object(decode(data)).get("model_name")))
+            if recovery and recovery.task:
+                recovery.task.cancel()
+
+    def model_changed(self, change: ModelChange) -> None:
+        if self.enabled and change.backend.load_path and change.state in ("dropped", "stalled"):
+            recovery = self._recoveries.setdefault(change.model, _Recovery())
+            if not recovery.task or recovery.task.done():
+                decided = recovery.decided = asyncio.Event()
+                recovery.task = asyncio.create_task(self._recover(change.model, recovery))
+                recovery.task.add_done_callback(lambda _: decided.set())
+
+    async def wait(self, model: str) -> None:
+        if recovery := self._recoveries.get(model):
+            await recovery.decided.wait()
+
+    async def close(self) -> None:
+        self.enabled = False
+        await cancel_all(recovery.task for recovery in self._recoveries.values())
+
+    async def _recover(self, model: str, recovery: _Recovery) -> None:
+        if not (request := await self._load_request(model)):
+            remedy = "Give the server's config file to --models, or load it through the proxy."
+            log.error("not reloaded: its load request is unknown", model=model, remedy=remedy)
+            return
+        if time.monotonic() - recovery.last_attempt > LONGEST_PAUSE:
+            recovery.pause = 0
+        while True:
+            if recovery.pause > _WORTH_WAITING:
+                recovery.decided.set()
+            await asyncio.sleep(recovery.pause)
+            try:
+                backend = await self._monitor.refresh()
+                faulty = self._monitor.states[model] in ("dropped", "stalled")
+                if not (faulty or model in backend.snapshot.failed):
+                    return
+                log.info("loading the model again", model=model)
+                status = await self._load(backend, model, request)
+            except (ApiError, *TRANSPORT_ERRORS):
+                status = 502
+            recovery.last_attempt = time.monotonic()
+            recovery.pause = min(recovery.pause * 2 or FIRST_PAUSE, LONGEST_PAUSE)
+            for listener in self.on_attempt:
+                listener(model, "loaded" if status == 200 else "failed")
+            if status == 200:
+                log.info("model loaded again", model=model)
+                return
+            remedy = "Give --upstream-key." if status in (401, 403) else "See the server's log."
+            log.error(
+                "reload failed", model=model, status=status, pause=recovery.pause, remedy=remedy
+            )
+            recovery.decided.set()
+
+    async def _load_request(self, model: str) -> Json:
+        if model not in self._seen_loads and self._folders:
+            with contextlib.suppress(SetupError):
+                return await asyncio.to_thread(self._folders.load_request, model)
+        return self._seen_loads.get(model, {})
+
+    async def _load(self, backend: Backend, model: str, request: Json) -> int:
+        """Returns the server's status. It refuses a name that it still has, hung or failed."""
+        if _has(backend, model):
+            if (status := await self._post(backend.unload_path, {"model_name": model})) != 200:
+                return status
+            async with asyncio.timeout(_UNLOAD_SECONDS):
+                while _has(await self._monitor.refresh(), model):
+                    await asyncio.sleep(0.1)
+        status = await self._post(backend.load_path, request)
+        await self._monitor.refresh()
+        return status
+
+    async def _post(self, path: str, body: Json) -> int:
+        headers = self._client.own_headers | {"Content-Type": "application/json"}
+        return (await self._client.ask(path, headers, encode(body), timeout=self._timeout)).status
+
+
+def _has(backend: Backend, model: str) -> bool:
+    return model in (backend.models or ()) or model in backend.snapshot.failed
