@@ -220,3 +220,25 @@ async def test_a_request_with_tools_is_checked_against_the_template_for_tools(pa
 def test_a_template_that_does_not_compile_says_why():
     with pytest.raises(TemplateError, match="endif"):
         ChatTemplate("{% if a %}")
+
+
+@pytest.mark.parametrize("known", ["files", "name", "nothing"])
+async def test_a_choice_whose_default_is_not_text(with_files, pair, known):
+    if known == "files":
+        upstream, caller = await with_files("gptoss")
+    else:
+        upstream, caller = await pair("openarc", "gpt-oss-20b" if known == "name" else "m")
+        upstream.openarc.templates[caller.model] = renderer("gptoss")
+    properties = {
+        "level": {"enum": [1, 2], "default": 1, "description": "How deep."},
+        "sort": {"oneOf": [{"type": "string"}], "default": None},
+        "unit": {"enum": ["m", "ft"], "default": "m"},
+        "limit": {"type": "integer", "default": 5},
+        "extra": True,
+    }
+    function = {"name": "f", "description": "", "parameters": {"properties": properties}}
+    await sent_for(upstream, caller, ASK, tools=[{"type": "function", "function": function}])
+    assert upstream.bodies[-1]["tools"][0]["function"]["parameters"]["properties"] == properties | {
+        "level": {"enum": [1, 2], "description": "How deep. Default: 1"},
+        "sort": {"oneOf": [{"type": "string"}], "description": "Default: null"},
+    }

@@ -5,6 +5,7 @@ start of the prompt stays the same as a conversation grows, and the server's pro
 """
 
 import hashlib
+import json
 from collections.abc import Callable
 from itertools import groupby, takewhile
 from typing import Any, TypeAlias
@@ -181,7 +182,20 @@ def _complete_tool(tool: Json) -> Json:
         return tool
     usual = {"description": "", "parameters": {"type": "object", "properties": {}}}
     lacking = {key: value for key, value in usual.items() if function.get(key) is None}
+    schema = as_object(function.get("parameters"))
+    if properties := as_object(schema.get("properties")):
+        described = {name: _default_described(each) for name, each in properties.items()}
+        lacking["parameters"] = schema | {"properties": described}
     return tool | {"function": function | lacking}
+
+
+def _default_described(parameter: Any) -> Any:
+    """gpt-oss's template takes only text as the default of a choice."""
+    given = as_object(parameter)
+    if isinstance(given.get("default", ""), str) or not (given.get("enum") or given.get("oneOf")):
+        return parameter
+    description = f"{as_text(given.get('description'))} Default: {json.dumps(given['default'])}"
+    return _without(given, "default") | {"description": description.lstrip()}
 
 
 def _without(message: Json, key: str) -> Json:
