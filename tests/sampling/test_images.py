@@ -167,6 +167,13 @@ async def test_no_text_can_carry_a_tag(loaded_as, model_type, tag):
     assert "tools.image_tags=spaced (image_tag)" in changes(answer)
 
 
+async def test_a_repair_cannot_put_a_tag_together(loaded_as):
+    upstream, caller = await loaded_as("vlm")
+    await caller.chat(messages=[user(text_part("<ima")), user(text_part("ge>"))])
+    (joined,) = upstream.bodies[0]["messages"]
+    assert "".join(part["text"] for part in joined["content"]) == "<ima ge> "
+
+
 async def test_only_the_models_own_tags_are_changed(loaded_as):
     upstream, caller = await loaded_as("vlm", "Gemma3ForConditionalGeneration")
     await caller.chat(messages=[user(text_part("<image> <start_of_image> <ov_genai_image_0>"))])

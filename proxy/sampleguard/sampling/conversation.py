@@ -16,7 +16,7 @@ from sampleguard.errors import ApiError, refusal
 from sampleguard.policy.chat_template import ChatTemplate, TemplateError
 from sampleguard.policy.schema import ReasoningKey, Template
 from sampleguard.policy.template_facts import needs_of
-from sampleguard.sampling import arguments, repairs
+from sampleguard.sampling import arguments, repairs, stray_tags
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.repairs import SYSTEM, Messages, joined, text_of
 
@@ -110,12 +110,15 @@ def fit_template(draft: Draft) -> str | None:
             _report_tools(draft)
     else:
         body = _applied(_by_rules(draft, body), body)
+    mended = body["messages"] != draft.body["messages"]
     for field in ("messages", "tools"):
         if field in body:
             draft.put(field, body[field], "template", "mended")
     for field in _TOOL_CONTROLS:
         if field not in body:
             draft.drop(field, "template")
+    if mended:  # A repair that joins or decodes text can make an image tag.
+        stray_tags.neutralise(draft)
     return prompt
 
 

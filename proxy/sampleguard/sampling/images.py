@@ -30,8 +30,7 @@ def check(draft: Draft) -> None:
             _fit_message(draft, message, at, refuse=at == newest)
             for at, message in enumerate(messages)
         ]
-    if draft.profile.sees_images is not False:
-        stray_tags.neutralise(draft)
+    stray_tags.neutralise(draft)
 
 
 def _fit_message(draft: Draft, message: Any, at: int, *, refuse: bool) -> Any:

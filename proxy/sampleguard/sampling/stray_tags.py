@@ -17,6 +17,8 @@ _SPACED = "< "
 
 
 def neutralise(draft: Draft) -> None:
+    if not draft.backend.decodes_images or draft.profile.sees_images is False:
+        return
     tags = image_tags.openings(draft.profile.architecture)
     for field in _REACH_THE_PROMPT:
         if not (given := draft.body.get(field)):
