@@ -96,6 +96,12 @@ async def test_the_files_are_read_again_when_the_model_is_loaded_again(pair, tmp
         ),
         ("config.json", "", "config.json is not valid JSON"),
         ("chat_template.jinja", "{% for m in messages %}", "does not compile"),
+        (
+            "chat_template.jinja",
+            "version https://git-lfs.github.com/spec/v1",
+            "Git LFS pointer, or is not UTF-8",
+        ),
+        ("chat_template.jinja", "\0".join(TEMPLATE), "Git LFS pointer, or is not UTF-8"),
     ],
 )
 async def test_damaged_files_give_one_warning_and_count_as_none(
@@ -143,3 +149,26 @@ async def test_explain_says_where_each_fact_came_from(tmp_path):
     assert "defaults temperature, top_k, repetition_penalty generation_config.json" in rows
     assert "thinks never the chat template" in rows
     assert "Give --models" in (await command("explain", "coder", "--backend", "openarc")).stdout
+
+
+async def test_advice_fits_what_was_given(tmp_path):
+    async def advice(models):
+        shown = await command("explain", "coder", "--models", models, "--json")
+        return " ".join(json.loads(shown.stdout)["advice"])
+
+    folder = write_model(tmp_path / "coder", {"do_sample": True})
+    assert "is one model's folder" in await advice(folder)
+    assert "No sampling defaults" in (with_files := await advice(tmp_path))
+    assert "--models" not in with_files
+
+
+@pytest.mark.parametrize("way", ["flag", "policy", "import"])
+def test_a_tilde_that_names_no_user_is_a_missing_folder(tmp_path, way):
+    (tmp_path / "mine.yaml").write_text("match: coder\nmodel_folder: ~my-models/coder")
+    line = {
+        "flag": ["explain", "coder", "--models", "~my-models"],
+        "policy": ["explain", "coder", "--policies", tmp_path, "--json"],
+        "import": ["policy", "import", "~my-models/coder"],
+    }
+    result = sampleguard(*line[way])
+    assert "there is no such" in result.stdout + result.stderr

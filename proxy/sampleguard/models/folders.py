@@ -8,6 +8,7 @@ import yaml
 
 from sampleguard.codec import Json, as_object, as_text
 from sampleguard.errors import SetupError
+from sampleguard.policy.model_files import CONFIG, expanded
 
 
 class Folders:
@@ -15,7 +16,7 @@ class Folders:
 
     def __init__(self, path: Path) -> None:
         """Raises SetupError if it is neither."""
-        self._path = path.expanduser()
+        self._path = expanded(path)
         if not os.access(self._path, os.R_OK):
             raise SetupError(
                 f"--models {path}: there is no such folder or file, or it is unreadable"
@@ -28,6 +29,10 @@ class Folders:
         if self._path.is_dir():
             if Path(model).is_absolute() or ".." in Path(model).parts or not model.isprintable():
                 raise SetupError(f"its name cannot be a folder in {self._path}")
+            if os.path.isfile(self._path / CONFIG) and not os.path.isdir(self._path / model):  # noqa: PTH112, PTH113
+                raise SetupError(
+                    f"--models {self._path} is one model's folder; give the folder that holds it"
+                )
             return self._path / model
         if not (folder := as_text(self.load_request(model).get("model_path"))):
             raise SetupError(f"{self._path} gives no model_path for it")
@@ -39,10 +44,9 @@ class Folders:
         entry = entry | as_object(entry.get("load_config"))  # config.yaml has this extra level.
         if not (folder := as_text(entry.get("model_path"))):
             return {}
-        folder = os.path.expanduser(os.path.expandvars(folder))  # noqa: PTH111
         return entry | {
             "model_name": model,
-            "model_path": str(self._path.absolute().parent / folder),
+            "model_path": str(self._path.absolute().parent / expanded(os.path.expandvars(folder))),
         }
 
     def _entries(self) -> Json:

@@ -121,7 +121,7 @@ def _read_files(
     named = [each for each in documents if each.file.model_folder]
     try:
         if named:
-            folder = named[-1].path.parent / Path(named[-1].file.model_folder or "").expanduser()
+            folder = named[-1].path.parent / model_files.expanded(named[-1].file.model_folder or "")
         elif folders:
             folder = folders.of(model)
         elif told.folder:

@@ -53,8 +53,8 @@ def advice(profile: Profile, backend: Backend) -> list[str]:
             "fail. Give --models, or `model_folder` in its policy."
         )
     if not profile.policy.name and not profile.policy.plain.defaults.given:
+        remedy = "Write" if profile.template else "Give --models, or write"
         lines.append(
-            "No sampling defaults are known. Give --models, or write a policy that extends a "
-            "bundled one."
+            f"No sampling defaults are known. {remedy} a policy that extends a bundled one."
         )
     return lines

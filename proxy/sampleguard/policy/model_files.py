@@ -65,9 +65,14 @@ def valid_values(given: Json, fields: Iterable[str], origin: str) -> tuple[Json,
     return values, warnings
 
 
+def expanded(path: str | Path) -> Path:
+    """Unlike Path.expanduser, this does not raise when `~name` names no user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def load(source: str) -> ModelFiles:
     """`source` is a model folder, a generation_config.json or a hub id."""
-    path, config_name = Path(source).expanduser(), CONFIG
+    path, config_name = expanded(source), CONFIG
     if path.is_file() and path.suffix.lower() != ".json":
         raise SetupError(f"{source}: give the model's folder, its {CONFIG} or its hub id")
     if path.is_file():
@@ -115,6 +120,8 @@ def _compiled(read: _Read) -> ChatTemplate | None:
     sources = _templates(read)
     if not sources.get("default"):
         return None
+    if sources["default"].startswith("version https://git-lfs") or "\0" in sources["default"]:
+        raise SetupError("the chat template is a Git LFS pointer, or is not UTF-8 text")
     named = (_json(read, "special_tokens_map.json") or {}) | (
         _json(read, "tokenizer_config.json") or {}
     )
