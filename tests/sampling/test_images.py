@@ -110,7 +110,7 @@ async def test_a_text_model_gets_no_image_and_all_of_its_text(loaded_as):
     result = {"role": "tool", "content": [image_part(URL)]}
     text = user({"type": "input_text", "text": "<image>"}, {"type": "chart"})
     assert (
-        await caller.chat(messages=[user(image_part(URL)), LATER[0], text, result])
+        await caller.chat(messages=[user(image_part(URL)), LATER[0], text, LATER[0], result])
     ).status == 200
     assert "base64" not in str(upstream.bodies)
     assert upstream.bodies[0]["messages"][2] == text
