@@ -19,7 +19,7 @@ from sampleguard.sampling.conversation import fit_template
 from sampleguard.sampling.draft import Draft
 from tests.support import openarc
 from tests.support.callers import Caller
-from tests.support.conversations import EVERYDAY, TITLE, TOOLS, calls
+from tests.support.conversations import EVERYDAY, FURTHER, TITLE, TOOLS, calls
 from tests.support.templates import TOKENS, renderer, sources, write_model
 
 # Each template, with a model that ships it.
@@ -67,17 +67,21 @@ WRONG_NAMES = dict(zip(MODELS, reversed(MODELS.values()), strict=True))
 
 
 @pytest.mark.parametrize(
-    ("known", "names", "fatal", "answered"),
+    ("conversations", "known", "names", "fatal", "answered"),
     [
-        ("no proxy", MODELS, (0.08, 1), 0),
-        ("files", ALIASES, (0, 0), 0.95),
-        ("files", WRONG_NAMES, (0, 0), 0.95),
-        ("name", MODELS, (0, 0.0099), 0.95),
-        ("nothing", ALIASES, (0, 0.0499), 0.95),
+        (EVERYDAY, "no proxy", MODELS, (0.08, 1), 0),
+        (EVERYDAY, "files", ALIASES, (0, 0), 0.95),
+        (EVERYDAY, "files", WRONG_NAMES, (0, 0), 0.95),
+        (EVERYDAY, "name", MODELS, (0, 0.0099), 0.95),
+        (EVERYDAY, "nothing", ALIASES, (0, 0.0499), 0.95),
+        (FURTHER, "no proxy", MODELS, (0.08, 1), 0),
+        (FURTHER, "files", ALIASES, (0, 0), 0.95),
+        (FURTHER, "name", MODELS, (0, 0.016), 0.95),
+        (FURTHER, "nothing", ALIASES, (0, 0.06), 0.94),
     ],
 )
 async def test_everyday_conversations(
-    server, proxy, session, tmp_path, known, names, fatal, answered
+    server, proxy, session, tmp_path, conversations, known, names, fatal, answered
 ):
     assert (len({sources()[template] for template in names}), len(EVERYDAY)) == (36, 25)
     upstream = await server("openarc", names.values())
@@ -92,7 +96,7 @@ async def test_everyday_conversations(
 
     statuses, failed = Counter(), []
     for template, name in names.items():
-        for about, fields in EVERYDAY.items():
+        for about, fields in conversations.items():
             before = upstream.openarc.failures
             statuses[(await caller.chat(model=name, **fields)).status] += 1
             failed += [f"{template}: {about}"] * (upstream.openarc.failures > before)

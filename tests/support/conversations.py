@@ -1,5 +1,7 @@
 """Conversations that chat clients and agents send every day."""
 
+import json
+
 
 def talk(*turns):
     pairs = (turn.split(":", 1) for turn in turns)
@@ -63,4 +65,115 @@ EVERYDAY = {
     "cut arguments": _agent(*ASK, *calls('{"title": "shop')),
     "a user after a result": _agent(*ASK, *calls(TITLE), *talk("user:Stop.")),
     "a result whose call was trimmed": _agent(calls(TITLE)[1], _HELLO, *ASK),
+}
+
+
+def _parts(*texts):
+    return [{"type": "text", "text": text} for text in texts]
+
+
+def _takes(**properties):
+    return _tool(description="Read a note", parameters={"type": "object", "properties": properties})
+
+
+_CALL = calls(TITLE)
+# Written after the rules were tuned on EVERYDAY.
+FURTHER = {
+    "pydantic tool": _agent(
+        *ASK,
+        tools=_tool(
+            description="Read",
+            strict=True,
+            parameters={
+                "type": "object",
+                "$defs": {"Tag": {"type": "object", "properties": {"n": {"type": "string"}}}},
+                "properties": {
+                    "tag": {"$ref": "#/$defs/Tag"},
+                    "limit": {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None},
+                },
+                "required": ["tag"],
+                "additionalProperties": False,
+            },
+        ),
+    ),
+    "nullable and arrays": _agent(
+        *ASK,
+        tools=_takes(
+            a={"type": ["string", "null"]},
+            b={"type": "array"},
+            c={
+                "type": "array",
+                "items": {
+                    "type": "object",
+                    "properties": {"x": {"type": "integer", "enum": [1, 2]}},
+                },
+            },
+        ),
+    ),
+    "enum with number default": _agent(
+        *ASK, tools=_takes(level={"type": "integer", "enum": [1, 2, 3], "default": 1})
+    ),
+    "empty parameters": _agent(*ASK, tools=_tool(description="Time", parameters={})),
+    "named tool choice": _agent(
+        *talk("system:Be brief."),
+        *ASK,
+        tool_choice={"type": "function", "function": {"name": "read_note"}},
+    ),
+    "history with calls, no tools": {
+        "messages": [*ASK, *_CALL, *talk("assistant:Eggs.", "user:Summarise this chat.")]
+    },
+    "agent loop with preamble and reasoning": _agent(
+        *talk("system:You code."),
+        *ASK,
+        *calls(TITLE, content="Let me look.", reasoning_content="Need it."),
+        *calls(
+            '{"title":"b","n":2,"deep":{"a":[1,null,true]}}',
+            content="Again.",
+            reasoning_content="More.",
+        ),
+    ),
+    "all in parts": _agent(
+        {"role": "system", "content": _parts("A", "B")},
+        {"role": "user", "content": _parts("Hi", "<env>x</env>")},
+        _CALL[0] | {"content": _parts("Looking")},
+        _CALL[1] | {"content": _parts("eggs", "milk")},
+    ),
+    "empty result": _agent(*ASK, _CALL[0], _CALL[1] | {"content": ""}),
+    "prefill": {"messages": talk("user:List three fruits.", "assistant:1.")},
+    "reminder after a result": _agent(
+        *talk("system:You code."), *ASK, *_CALL, *talk("system:Remember the todo list.")
+    ),
+    "interrupted call": _agent(*ASK, _CALL[0], *talk("user:Never mind.")),
+    "sdk dump": {
+        "messages": [
+            *ASK,
+            _HELLO
+            | {
+                "refusal": None,
+                "annotations": [],
+                "audio": None,
+                "function_call": None,
+                "tool_calls": None,
+                "reasoning_content": None,
+            },
+            *ASK,
+        ]
+    },
+    "roleplay": {
+        "messages": talk(
+            "system:You are Ann.",
+            "system:[Start]",
+            "assistant:Hi.",
+            "assistant:Anyone?",
+            "user:Hi",
+            "system:Stay in character.",
+        )
+    },
+    "think tags in history, json": {
+        "messages": talk("user:Hi", "assistant:<think>\nhm\n</think>\n\nHello.", "user:As JSON"),
+        "response_format": {"type": "json_object"},
+    },
+    "effort high": {"messages": ASK, "reasoning_effort": "high"},
+    "double encoded": _agent(*ASK, *calls(json.dumps(TITLE))),
+    "compacted agent": _agent(*talk("system:You code.", "assistant:Summary so far."), *_CALL),
 }

@@ -39,15 +39,16 @@ class Folders:
         return Path(folder)
 
     def load_request(self, model: str) -> Json:
-        """The model's entry in the config file, with an absolute path. Empty if there is none."""
+        """The model's entry in the config file, with absolute paths. Empty if there is none."""
         entry = {} if self._path.is_dir() else as_object(self._entries().get(model))
         entry = entry | as_object(entry.get("load_config"))  # config.yaml has this extra level.
-        if not (folder := as_text(entry.get("model_path"))):
-            return {}
-        return entry | {
-            "model_name": model,
-            "model_path": str(self._path.absolute().parent / expanded(os.path.expandvars(folder))),
+        base = self._path.absolute().parent
+        paths = {
+            key: str(base / expanded(os.path.expandvars(path)))
+            for key in ("model_path", "draft_model_path", "cache_dir")
+            if (path := as_text(entry.get(key)))
         }
+        return entry | paths | {"model_name": model} if "model_path" in paths else {}
 
     def _entries(self) -> Json:
         read = json.loads if self._path.suffix.lower() == ".json" else yaml.safe_load
