@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
 
 from sampleguard.backends.causes import cause_of
 from sampleguard.errors import ApiError
@@ -58,6 +59,28 @@ async def test_a_dropped_model_comes_back_and_waiters_keep_their_place(start):
     again = await caller.chat(messages=FATAL)
     assert (again.error["code"], len(upstream.bodies)) == ("request_unloads_model", 3)
     assert "out_of_memory" in again.error["message"]
+
+
+async def test_a_look_that_began_during_the_load_does_not_turn_a_waiter_away(start):
+    upstream, caller, _ = await start()
+    looks = []
+
+    async def load(_):
+        upstream.openarc.begin_load("smol")
+        await caller.proxy.core.monitor.refresh()
+        upstream.get_gate, before = asyncio.Event(), len(upstream.gets)
+        caller.proxy.core.monitor.connection_failed(OSError())  # So that it asks all at once.
+        looks.append(asyncio.create_task(caller.proxy.core.monitor.refresh()))
+        await until(lambda: "/openarc/status" in upstream.gets[before:])
+        upstream.openarc.load("smol")
+        asyncio.get_running_loop().call_later(0.2, upstream.get_gate.set)
+        return web.json_response({})
+
+    await caller.chat()
+    upstream.routes["/openarc/load"] = load
+    upstream.openarc.fail("smol")
+    await caller.proxy.core.monitor.refresh()
+    assert (await caller.chat()).content == "Twelve."
 
 
 async def test_a_hung_model_is_unloaded_and_loaded(start):

@@ -73,10 +73,14 @@ class Reloads:
     def model_changed(self, change: ModelChange) -> None:
         if self.enabled and change.backend.load_path and change.state in ("dropped", "stalled"):
             recovery = self._recoveries.setdefault(change.model, _Recovery())
-            if not recovery.task or recovery.task.done():
+            if not self.is_at_work(change.model):
                 decided = recovery.decided = asyncio.Event()
                 recovery.task = asyncio.create_task(self._recover(change.model, recovery))
                 recovery.task.add_done_callback(lambda _: decided.set())
+
+    def is_at_work(self, model: str) -> bool:
+        recovery = self._recoveries.get(model)
+        return bool(recovery and recovery.task and not recovery.task.done())
 
     async def wait(self, model: str) -> None:
         if recovery := self._recoveries.get(model):
@@ -98,7 +102,7 @@ class Reloads:
                 recovery.decided.set()
             await asyncio.sleep(recovery.pause)
             try:
-                backend = await self._monitor.refresh()
+                backend = await self._monitor.look_afresh()
                 faulty = self._monitor.states[model] in ("dropped", "stalled")
                 if not (faulty or model in backend.snapshot.failed):
                     return
@@ -131,10 +135,10 @@ class Reloads:
             if (status := await self._post(backend.unload_path, {"model_name": model})) != 200:
                 return status
             async with asyncio.timeout(_UNLOAD_SECONDS):
-                while _has(await self._monitor.refresh(), model):
+                while _has(await self._monitor.look_afresh(), model):
                     await asyncio.sleep(0.1)
         status = await self._post(backend.load_path, request)
-        await self._monitor.refresh()
+        await self._monitor.look_afresh()
         return status
 
     async def _post(self, path: str, body: Json) -> int:

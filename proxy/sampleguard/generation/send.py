@@ -20,7 +20,7 @@ from sampleguard.errors import ApiError
 from sampleguard.generation.inflight import Activity, InFlight
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.queue import Queue
-from sampleguard.generation.unloads import Unloads, outlived_its_model, reloaded, unloaded
+from sampleguard.generation.unloads import Unloads, outlived_its_model, reloaded
 from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
 from sampleguard.tasks import cancel_all
@@ -46,7 +46,7 @@ class Sender:
     def model_changed(self, change: ModelChange) -> None:
         for request in self._in_flight:
             if outlived_its_model(request.plan.request.model, request.sent_at, change):
-                gone = unloaded(change.backend, change.model, change.cause)
+                gone = self._unloads.error(change.model, change.cause)
                 request.abort(reloaded() if change.new_load else gone)
 
     async def run(self, request: InFlight) -> None:

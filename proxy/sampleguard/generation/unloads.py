@@ -15,7 +15,6 @@ from datetime import UTC, datetime
 import structlog
 from xxhash import xxh3_128_intdigest
 
-from sampleguard.backends import Backend
 from sampleguard.backends.base import for_model
 from sampleguard.backends.causes import cause_of, explain
 from sampleguard.codec import encode
@@ -63,7 +62,7 @@ class Unloads:
             raise ApiError(503, message, code="model_unloaded", headers=[("Retry-After", "5")])
         went_while_waiting = state == "unloaded" and model in (backend.models or ())
         if state == "dropped" or went_while_waiting:
-            raise unloaded(backend, model, monitor.causes.get(model))
+            raise self.error(model, monitor.causes.get(model))
         until, cause = self._barred.get(_fingerprint(plan), (0, "")) if self._barred else (0, "")
         if until > time.monotonic():
             message = (
@@ -97,10 +96,22 @@ class Unloads:
                 await self._monitor.refresh()
                 if self._drops[model] > drops:  # By now it may be loading again.
                     self._bar(plan, cause)
-                    return unloaded(backend, model, cause, error)
+                    return self.error(model, cause, error)
         if self._monitor.states[model] in _SERVING:
             return error
-        return unloaded(backend, model, None, error)
+        return self.error(model, None, error)
+
+    def error(self, model: str, cause: str | None, said: ApiError | None = None) -> ApiError:
+        """Only the caller whose request failed is given what the server `said`."""
+        backend = self._monitor.backend
+        assert backend
+        remedy = for_model(backend.remedies["model_unloaded"], model)
+        if self._reloads.is_at_work(model):
+            remedy = "The proxy is loading it again."
+        message = f"{backend.title} has unloaded the model.{explain(cause)} {remedy}"
+        if said and said.code == "upstream_error":
+            message += f" It said: {said.message}"
+        return ApiError(503, message, code="model_unloaded", headers=said.headers if said else ())
 
     def _bar(self, plan: Plan, cause: str) -> None:
         log.error("a request took the model down", model=plan.request.model, cause=cause)
@@ -121,17 +132,6 @@ def outlived_its_model(model: str, sent_at: float | None, change: ModelChange) -
         age = (sent_at or 0) - began.replace(tzinfo=began.tzinfo or UTC).timestamp()
         return not 0 < age < _LONGEST_UNSEEN_LOAD
     return True
-
-
-def unloaded(
-    backend: Backend, model: str, cause: str | None, error: ApiError | None = None
-) -> ApiError:
-    """Only the caller whose request failed is given the server's own `error`."""
-    remedy = for_model(backend.remedies["model_unloaded"], model)
-    message = f"{backend.title} has unloaded the model.{explain(cause)} {remedy}"
-    if error and error.code == "upstream_error":
-        message += f" It said: {error.message}"
-    return ApiError(503, message, code="model_unloaded", headers=error.headers if error else ())
 
 
 def reloaded() -> ApiError:

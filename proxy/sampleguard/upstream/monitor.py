@@ -101,6 +101,12 @@ class Monitor:
             raise ApiError(found.status, found.message, code=found.code)
         return found
 
+    async def look_afresh(self) -> Backend:
+        """For one who has just changed the server: a look that is under way may not show that."""
+        if self._looking:
+            await asyncio.shield(self._looking)
+        return await self.refresh()
+
     async def poll(self, busy: Callable[[], bool]) -> None:
         """Runs for ever. `busy` says whether a generation is under way."""
         while True:
