@@ -65,6 +65,10 @@ class Settings:
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """At debug, the log holds the server's error bodies, which may echo a prompt."""
 
+    def silence_allowed(self, body_bytes: int) -> float:
+        """The slowest server that is not taken for stalled reads 100 bytes of prompt a second."""
+        return self.timeout + body_bytes / 100
+
     def drains(self, server_cancels: bool) -> bool:
         """Whether a generation that nobody wants any more is read to its end, and not dropped."""
         return self.on_disconnect == "drain" if self.on_disconnect else not server_cancels

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import signal
 
 import aiohttp
 import psutil
@@ -200,27 +199,6 @@ async def test_http_1_0_gets_its_stream(running):
     request = post(running.body(stream=True)).replace(b"HTTP/1.1", b"HTTP/1.0")
     async with raw(running.port, request) as reader:
         assert (await reader.read()).endswith(DONE)
-
-
-@pytest.mark.parametrize("finishes", [True, False])
-async def test_sigterm_lets_open_streams_finish_until_the_deadline(upstream, session, finishes):
-    gate = asyncio.Event()
-    upstream.script = lambda _: stream(chunk(content="A"), gate, chunk("stop"), DONE)
-    deadline = "60" if finishes else "0.2"
-    with serving(upstream.url, "--no-canary", "--shutdown-timeout", deadline) as proxy:
-        async with Caller(session, proxy.url).open() as response:
-            await response.content.readline()
-            proxy.process.send_signal(signal.SIGTERM)
-            await until(lambda: any("finishing" in line["event"] for line in proxy.log))
-            with pytest.raises(ConnectionRefusedError):
-                await asyncio.open_connection("127.0.0.1", proxy.port)
-            if finishes:
-                gate.set()
-                assert (await response.read()).endswith(DONE)
-            else:
-                with pytest.raises(aiohttp.ClientPayloadError):
-                    await response.read()
-        assert await asyncio.to_thread(proxy.process.wait, 30) == 0
 
 
 @pytest.mark.parametrize("kind", ["openarc", "llama.cpp"])

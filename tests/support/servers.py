@@ -159,6 +159,8 @@ class Server:
         """By path, the JSON for further GETs."""
         self.routes = {}
         """Handlers by path, which come before all else."""
+        self.preflight = None
+        """A handler for OPTIONS."""
         self.get_gate = None
         """An Event. The answer to a GET is made at once, and sent when this is set."""
         self.requests = []
@@ -213,6 +215,8 @@ class Server:
 
     async def _handle(self, request):
         self.requests.append(request)
+        if request.method == "OPTIONS" and self.preflight:
+            return await self.preflight(request)
         if handler := self.routes.get(request.path):
             return await handler(request)
         keyed = self.key and request.path not in _NEED_NO_KEY

@@ -20,7 +20,8 @@ COUNTING_ROUTES = {f"{prefix}/{MESSAGES.path}/count_tokens": MESSAGES for prefix
 
 def plain_path(raw: str) -> str:
     """Normalise a path as a lenient server would, so that no variant bypasses the pipeline."""
-    return posixpath.normpath("/" + unquote(raw).lstrip("/"))
+    # Starlette's routes also match a path that ends in a line break.
+    return posixpath.normpath("/" + unquote(raw).lstrip("/").removesuffix("\n"))
 
 
 def api_at(raw_path: str) -> Api | None:

@@ -79,8 +79,8 @@ class OpenArc(GenAI):
             "/v1/completions drops the seed unless the policy sets template.bos."
         ),
         "model_unloaded": (
-            "Load it again with `openarc load {model}`, or let the proxy do it: --reload-unloaded. "
-            "On a GPU, its memory may stay taken until OpenArc restarts."
+            "Load it again with `openarc load {model}` or POST /openarc/load, or let the proxy do "
+            "it: --reload-unloaded. On a GPU, its memory may stay taken until OpenArc restarts."
         ),
         "stalled": (
             "Its worker has hung. Run `openarc unload {model} && openarc load {model}`, or let the "

@@ -47,9 +47,9 @@ class Core:
         passive = PassiveDetector(findings, lambda *found: self._canary.suspect(*found))
         self.watch = Watch(monitor, findings, passive)
         self.reloads = Reloads(settings, client, monitor, folders)
-        unloads = Unloads(monitor, self.reloads)
-        self._sender = Sender(settings, client, monitor, self.queue, unloads)
-        pins, replies = Pins(self._store, Credentials(client, monitor), self.watch), Replies()
+        unloads, credentials = Unloads(monitor, self.reloads), Credentials(client, monitor)
+        self._sender = Sender(settings, client, monitor, self.queue, unloads, credentials)
+        pins, replies = Pins(self._store, credentials, self.watch), Replies()
         self.pipeline = Pipeline(
             monitor, profiles, pins, self.watch, replies, self._sender, client.own_headers
         )

@@ -34,8 +34,7 @@ from sampleguard.upstream.headers import end_to_end
 
 log = structlog.get_logger()
 
-# The slowest server that is not taken for stalled: 25 tokens a second in, half a token out.
-_PROMPT_BYTES_A_SECOND = 100
+# The slowest server that is not taken for stalled writes half a token a second.
 _SECONDS_A_TOKEN = 2
 # When a model goes, its last reply or error may still be on the way.
 _ABORT_AFTER = 2
@@ -54,7 +53,7 @@ class InFlight:
         self.sent_at: float | None = None
         """By the wall clock, to compare with the time at which a model was loaded."""
         self.name_in_reply = ""
-        self._context = context
+        self.context = context
         self._settings = settings
         self._drains = settings.drains(plan.request.backend.cancels)
 
@@ -142,7 +141,7 @@ class InFlight:
         self._set_timer(_ABORT_AFTER / 2)
 
     async def _post(self, client: Client) -> ClientResponse:
-        plan, context, settings = self.plan, self._context, self._settings
+        plan, context, settings = self.plan, self.context, self._settings
         original = context.original
         body = original[1] if original and original[0] is plan else encode(plan.body)
         headers = CIMultiDict(context.headers)
@@ -150,7 +149,7 @@ class InFlight:
             headers["Content-Type"] = "application/json"
         headers["Accept-Encoding"] = "identity"
 
-        self._idle_timeout += len(body) / _PROMPT_BYTES_A_SECOND
+        self._idle_timeout = settings.silence_allowed(len(body))
         if not plan.asks_for_stream:
             tokens = min(plan.limit or settings.max_timeout, settings.max_timeout)
             self._idle_timeout += tokens * _SECONDS_A_TOKEN
@@ -167,7 +166,7 @@ class InFlight:
             body = await read_at_most(response, 1 << 20)
             log.debug("server error", status=response.status, body=body.decode(errors="replace"))
             raise server_error(response.status, body, list(headers.items()))
-        self._context.report.reply_headers = headers
+        self.context.report.reply_headers = headers
         streamed = is_stream(headers.get("Content-Type", ""), asked=self.plan.asks_for_stream)
         self._reply = response, Reader(self.plan.route, streamed=streamed)
         self._readable.set()

@@ -125,13 +125,8 @@ class Pins:
     ) -> tuple[Answer, bool]:
         """The server's answer, and whether it is fit to be pinned."""
         asked = time.monotonic()
-        try:
-            async with aclosing(inner(plan, context)) as stream:
-                events = [event async for event in stream]
-        except ApiError as error:
-            if error.status in (401, 403):
-                self._credentials.refused(who)
-            raise
+        async with aclosing(inner(plan, context)) as stream:
+            events = [event async for event in stream]
         self._credentials.accepted(who, asked + context.report.waited)
 
         reply = gather(events)

@@ -6,11 +6,12 @@ from functools import partial
 
 from multidict import CIMultiDict
 
-from sampleguard.apis import Api
+from sampleguard.apis import CHAT, Api
 from sampleguard.codec import Json, as_text
 from sampleguard.generation import fanout, limits, probing, replies, retries
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.pins import Pins
+from sampleguard.generation.planning import tokens_in
 from sampleguard.generation.profiles import Profiles
 from sampleguard.generation.send import Owner, Sender
 from sampleguard.generation.watching import Watch
@@ -60,6 +61,10 @@ class Pipeline:
             if needed:
                 generate = partial(wrapper, generate)
         return generate(plan, context)
+
+    async def count_tokens(self, request: Request, context: Context) -> int:
+        await self._sender.credentials.screen(context.headers, context.query, request.backend, CHAT)
+        return await tokens_in(request)
 
     async def probe(self, plan: Plan) -> ProbeReply:
         """A generation of the proxy's own, for the canary or the doctor."""

@@ -46,6 +46,12 @@ class Queue:
             limit = plan.request.backend.concurrency
         return Ticket(plan.request.model, limit, plan.reproducible == "exclusive")
 
+    def is_busy_for(self, ticket: Ticket) -> bool:
+        """Whether the ticket may have to wait."""
+        full = bool(ticket.limit) and self._running[ticket.model] >= (ticket.limit or 0)
+        alone = self._exclusive_runs or (ticket.exclusive and bool(self._running))
+        return full or alone or bool(self._waiting)
+
     async def acquire(self, ticket: Ticket) -> float:
         """Returns the seconds waited. However this ends, `release` the ticket afterwards."""
         self._waiting[ticket] = None

@@ -3,7 +3,8 @@
 The owner is not the caller's task, so a caller who leaves cannot interrupt it half-way. It does
 these things in order, and the whole of it is `Owner._own`:
 
-1. Waits in the queue for a slot. This is the only step that a caller's leaving cancels.
+1. Waits in the queue for a slot. If it must wait, the server first checks the caller's key, so that
+   strangers cannot fill the queue. This is the only step that a caller's leaving cancels.
 2. For each generation of the request: checks that the model is there, sends the request, drains
    the reply if the caller left it, and after a failure checks whether the model was unloaded.
 3. Gives the slot back.
@@ -25,6 +26,7 @@ from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
 from sampleguard.tasks import cancel_all
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
+from sampleguard.upstream.credentials import Credentials, fingerprint
 from sampleguard.upstream.monitor import ModelChange, Monitor
 
 
@@ -32,10 +34,17 @@ class Sender:
     """What all owners share."""
 
     def __init__(
-        self, settings: Settings, client: Client, monitor: Monitor, queue: Queue, unloads: Unloads
+        self,
+        settings: Settings,
+        client: Client,
+        monitor: Monitor,
+        queue: Queue,
+        unloads: Unloads,
+        credentials: Credentials,
     ) -> None:
         self.settings = settings
         self.queue = queue
+        self.credentials = credentials
         self.owners: set[asyncio.Task[None]] = set()
         self._client = client
         self._monitor = monitor
@@ -64,6 +73,8 @@ class Sender:
             error = caught
         finally:
             self._in_flight.discard(request)
+        if error.status in (401, 403):
+            self.credentials.refused(fingerprint(request.context.headers, request.context.query))
         if error.code == "stalled":
             self._monitor.stalled(model)
         if plan.request.backend.closes_after_failure:
@@ -102,12 +113,17 @@ class Owner:
         return request.events()
 
     async def _own(self, plan: Plan, context: Context) -> None:
-        queue = self._sender.queue
+        queue, credentials = self._sender.queue, self._sender.credentials
         ticket = queue.ticket(plan)
         try:
             while request := await self._requests.get():
                 try:
                     if not self._has_slot:
+                        if queue.is_busy_for(ticket):
+                            backend = plan.request.backend
+                            await credentials.screen(
+                                context.headers, context.query, backend, plan.route
+                            )
                         context.report.waited = await queue.acquire(ticket)
                         self._has_slot = True
                     await self._sender.run(request)

@@ -10,6 +10,7 @@ from sampleguard.errors import ApiError
 from sampleguard.server.metrics import Metrics, Shown
 from sampleguard.server.page import SECURITY_POLICY, page
 from sampleguard.server.relay import Relay
+from sampleguard.server.shutdown import Shutdown
 from sampleguard.server.status import status
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
 
@@ -21,7 +22,10 @@ def is_ours(path: str) -> bool:
 
 
 class Admin:
-    def __init__(self, shown: Shown, client: Client, relay: Relay, metrics: Metrics) -> None:
+    def __init__(
+        self, shown: Shown, client: Client, relay: Relay, metrics: Metrics, shutdown: Shutdown
+    ) -> None:
+        self._shutdown = shutdown
         self._client = client
         self._shown = shown
         self._relay = relay
@@ -50,6 +54,8 @@ class Admin:
         raise ApiError(404, "The proxy has no such route.", code="route_not_found")
 
     async def _readiness(self) -> web.Response:
+        if self._shutdown.begun:
+            return _json({"ready": False, "why": "the proxy is shutting down"}, 503)
         with contextlib.suppress(ApiError):
             await self._shown.monitor.current()
         backend = self._shown.monitor.backend

@@ -9,17 +9,19 @@ from functools import partial
 import structlog
 from aiohttp import web
 
-from sampleguard.apis import COUNTING_ROUTES, api_at, plain_path
+from sampleguard.apis import CHAT, COUNTING_ROUTES, Api, api_at, plain_path
 from sampleguard.backends import KINDS
 from sampleguard.errors import ApiError, SetupError
 from sampleguard.generation.core import Core
 from sampleguard.policy import Library
-from sampleguard.server import client_io, listing
+from sampleguard.server import client_io, cors, listing
 from sampleguard.server.admin import Admin, is_ours
+from sampleguard.server.cors import Cors
 from sampleguard.server.handler import Handler
 from sampleguard.server.metrics import Metrics, Shown
 from sampleguard.server.relay import Relay, raw_target
 from sampleguard.server.reload import Reloader
+from sampleguard.server.shutdown import Shutdown, shutting_down
 from sampleguard.settings import Settings
 from sampleguard.tasks import keep_running
 
@@ -46,47 +48,87 @@ class Proxy:
         )
         metrics = Metrics(shown)
         core.reloads.on_attempt.append(metrics.reload_attempted)
-        self._relay = Relay(settings, core.client, monitor)
+        self.shutdown = Shutdown()
+        self._cors = Cors(core.client, monitor)
+        self._relay = Relay(settings, core.client, monitor, self._cors)
         self._handler = Handler(
-            settings, core.pipeline, monitor, core.watch, core.warnings, self._relay, metrics
+            settings,
+            core.pipeline,
+            monitor,
+            core.watch,
+            core.warnings,
+            self._relay,
+            metrics,
+            self._cors,
+            self.shutdown,
         )
-        self._admin = Admin(shown, core.client, self._relay, metrics)
-        self._busy: set[asyncio.Task[None]] = set()
+        self._admin = Admin(shown, core.client, self._relay, metrics, self.shutdown)
 
     async def public(self, request: web.BaseRequest) -> web.StreamResponse:
-        settings, path = self._settings, raw_target(request).partition("?")[0]
+        path = raw_target(request).partition("?")[0]
         api = api_at(path) if request.method == "POST" else None
         if not api and is_ours(plain_path(path)):
-            if not settings.admin_listen:
+            if not self._settings.admin_listen:
                 return await self.admin(request)
             return client_io.error_response(ApiError(404, "This route is on the admin address."))
-        self._busy.add(request.task)
+        refusal = self._refusal()
+        self.shutdown.requests.add(request.task)
         try:
-            full = len(self._busy) > settings.max_requests
             if api and not await self._is_native(path):
-                return await self._handler.handle(request, api, full=full)
-            if full:
-                raise client_io.overloaded(settings)
-            if request.method == "POST" and path in COUNTING_ROUTES and not settings.observe:
-                return await self._handler.count_tokens(request, COUNTING_ROUTES[path])
-            lists_models = request.method == "GET" and path in listing.PATHS
-            if lists_models and self.core.profiles.adds_names and not settings.observe:
-                edit = partial(listing.with_further_names, self.core.profiles)
-                return await self._relay.forward_edited(request, edit)
-            target = await self._relay.target_of(request)
-            if settings.reload_unloaded and request.method == "POST":
-                return await self._relay_noting_loads(request, path, target)
-            return await self._relay.forward(request, target)
+                return self._last(await self._handler.handle(request, api, refusal))
+            if refusal:
+                raise refusal
+            return self._last(await self._pass_on(request, path))
         except ApiError as error:
-            return client_io.error_response(error)
+            return self._last(await self._failed(request, error, COUNTING_ROUTES.get(path, CHAT)))
+        except asyncio.CancelledError as cancelled:
+            if request.writer.output_size:
+                raise
+            return self._last(await self._failed(request, self.shutdown.error_for(cancelled), CHAT))
         finally:
-            self._busy.discard(request.task)
+            self.shutdown.requests.discard(request.task)
 
     async def admin(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            return await self._admin.handle(request, plain_path(request.rel_url.raw_path))
+            return self._last(
+                await self._admin.handle(request, plain_path(request.rel_url.raw_path))
+            )
         except ApiError as error:
             return client_io.error_response(error)
+
+    def _refusal(self) -> ApiError | None:
+        if self.shutdown.begun:
+            return shutting_down()
+        if len(self.shutdown.requests) >= self._settings.max_requests:
+            return client_io.overloaded(self._settings)
+        return None
+
+    def _last(self, response: web.StreamResponse) -> web.StreamResponse:
+        """After a shutdown has begun, a reply is the last on its connection."""
+        if self.shutdown.begun:
+            response.force_close()
+        return response
+
+    async def _failed(self, request: web.BaseRequest, error: ApiError, api: Api) -> web.Response:
+        if (preflight := self._cors.last_preflight(request)) is not None:
+            return preflight
+        response = client_io.error_response(error, api)
+        cors.expose(response.headers, await self._cors.allowed(request))
+        return response
+
+    async def _pass_on(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
+        """Any request that is no generation. All but a few are relayed as they are."""
+        settings, profiles, posts = self._settings, self.core.profiles, request.method == "POST"
+        if not settings.observe:
+            if posts and path in COUNTING_ROUTES:
+                return await self._handler.count_tokens(request, COUNTING_ROUTES[path])
+            if request.method == "GET" and path in listing.PATHS and profiles.adds_names:
+                edit = partial(listing.with_further_names, profiles)
+                return await self._relay.forward_edited(request, edit)
+        target = await self._relay.target_of(request)
+        if posts and settings.reload_unloaded:
+            return await self._relay_noting_loads(request, path, target)
+        return await self._relay.forward(request, target)
 
     async def _relay_noting_loads(
         self, request: web.BaseRequest, path: str, target: str
@@ -110,17 +152,6 @@ class Proxy:
             return path in (await self.core.monitor.current()).native_routes
         except ApiError:
             return False  # The handler reports and counts the failure.
-
-    async def finish(self) -> None:
-        """Give open requests until the deadline, then cut them."""
-        if self._busy:
-            log.info("finishing open requests", requests=len(self._busy))
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._settings.shutdown_timeout):
-                while self._busy:
-                    await asyncio.sleep(0.05)
-        for task in self._busy:
-            task.cancel()
 
 
 @contextlib.asynccontextmanager
@@ -147,8 +178,7 @@ async def running(settings: Settings) -> AsyncIterator[Proxy]:
         try:
             yield proxy
         finally:
-            await site.stop()
-            await proxy.finish()
+            await asyncio.gather(proxy.shutdown.run(settings.shutdown_timeout), site.stop())
 
 
 async def _listen(

@@ -2,6 +2,8 @@
 
 import asyncio
 import zlib
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from aiohttp import HttpVersion11, web
 
@@ -28,16 +30,11 @@ async def read_body(request: web.BaseRequest, settings: Settings) -> bytes:
     await invite_body(request)
     chunks = [request.content.read_nowait()]
     size = len(chunks[0])
-    while size <= limit and not request.content.at_eof():
-        try:
-            async with asyncio.timeout(settings.caller_timeout):
-                chunks.append(await request.content.readany())
-        except TimeoutError:
-            message = f"The body stopped coming for {settings.caller_timeout:g} s."
-            raise ApiError(408, message, code="body_timeout") from None
-        except web.RequestPayloadError:
-            raise ApiError(400, "The body's framing is broken.", code="invalid_body") from None
-        size += len(chunks[-1])
+    if not request.content.at_eof():
+        async with aclosing(body_in_pieces(request, settings)) as pieces:
+            while size <= limit and (piece := await anext(pieces, None)) is not None:
+                chunks.append(piece)
+                size += len(piece)
     if size > limit:
         raise _too_large(settings)
     return b"".join(chunks)
@@ -60,12 +57,33 @@ def decompress(request: web.BaseRequest, data: bytes, settings: Settings) -> byt
     return data
 
 
+async def body_in_pieces(
+    request: web.BaseRequest, settings: Settings
+) -> AsyncGenerator[bytes, None]:
+    """Raises ApiError if the body stops coming."""
+    while not request.content.at_eof():
+        try:
+            async with asyncio.timeout(settings.caller_timeout):
+                piece = await request.content.readany()
+        except TimeoutError:
+            message = f"The body stopped coming for {settings.caller_timeout:g} s."
+            raise ApiError(408, message, code="body_timeout") from None
+        except web.RequestPayloadError:
+            raise ApiError(400, "The body's framing is broken.", code="invalid_body") from None
+        yield piece
+
+
+def has_room(request: web.BaseRequest, size: int = 0) -> bool:
+    """Whether the caller has read nearly all that was sent. A write tells if it has left."""
+    transport = request.transport
+    return not transport or transport.get_write_buffer_size() + size < _LOW_WATER
+
+
 async def write(
     request: web.BaseRequest, response: web.StreamResponse, data: bytes, timeout: float
 ) -> None:
     """Raises ConnectionError if the caller has left, or has stopped reading."""
-    transport = request.transport
-    if transport and transport.get_write_buffer_size() + len(data) < _LOW_WATER:
+    if has_room(request, len(data)):
         await response.write(data)
         return
     try:
@@ -73,9 +91,14 @@ async def write(
             async with asyncio.timeout(timeout):
                 await response.write(data[at : at + PIECE])
     except TimeoutError:
-        if transport:
-            transport.abort()
-        raise ConnectionResetError from None
+        raise dropped(request) from None
+
+
+def dropped(request: web.BaseRequest) -> ConnectionError:
+    """Drop the connection of a caller who has stopped reading."""
+    if request.transport:
+        request.transport.abort()
+    return ConnectionResetError()
 
 
 def error_response(error: ApiError, api: Api = CHAT) -> web.Response:

@@ -1,5 +1,6 @@
 """A generation request, from its body to the last byte of its reply."""
 
+import asyncio
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,16 +16,18 @@ from sampleguard.errors import ApiError, refusal
 from sampleguard.events import gather
 from sampleguard.generation.middleware import Context, Events
 from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.planning import is_heavy, plan_for, tokens_in
+from sampleguard.generation.planning import is_heavy, plan_for
 from sampleguard.generation.warnings import Warnings
 from sampleguard.generation.watching import Watch
 from sampleguard.sampling import Plan
 from sampleguard.sampling.draft import Change
-from sampleguard.server import client_io
+from sampleguard.server import client_io, cors
+from sampleguard.server.cors import Cors
 from sampleguard.server.metrics import Metrics
 from sampleguard.server.observer import Observer
 from sampleguard.server.record import CALLER_LEFT, RequestRecord
 from sampleguard.server.relay import Relay, raw_target
+from sampleguard.server.shutdown import Shutdown
 from sampleguard.server.stream import Stream
 from sampleguard.settings import Settings
 from sampleguard.upstream.headers import end_to_end
@@ -42,12 +45,16 @@ class Handler:
     _warnings: Warnings
     _relay: Relay
     _metrics: Metrics
+    _cors: Cors
+    _shutdown: Shutdown
 
-    async def handle(self, request: web.BaseRequest, api: Api, *, full: bool) -> web.StreamResponse:
+    async def handle(
+        self, request: web.BaseRequest, api: Api, refused: ApiError | None
+    ) -> web.StreamResponse:
         record, settings = RequestRecord(api), self._settings
         try:
-            if full:
-                raise client_io.overloaded(settings)
+            if refused:
+                raise refused
             data = await client_io.read_body(request, settings)
             if settings.observe:
                 tap = Observer(self._pipeline, self._monitor, self._watch, record)
@@ -56,15 +63,10 @@ class Handler:
             data = client_io.decompress(request, data, settings)
             plan = await self._plan(record, data)
             _, mark, query = raw_target(request).partition("?")
-            headers, translation = (
-                end_to_end(request.headers, same_body=False),
-                plan.request.translation,
-            )
-            if translation:
-                headers.update(api.as_chat_headers(headers))
+            translation = plan.request.translation
             writer = translation.writer if translation else api.writer(plan.request.body)
             context = Context(
-                headers,
+                _headers_for(request, api, translated=bool(translation)),
                 mark + query,
                 record.report,
                 original=(plan, data) if not plan.changes and _is_utf_8(data) else None,
@@ -75,29 +77,32 @@ class Handler:
                 return await deliver(request, writer, events, record)
         except ConnectionError:
             return web.Response(status=CALLER_LEFT)  # Nobody is there to read it.
-        except Exception as caught:
+        except (Exception, asyncio.CancelledError) as caught:
+            if isinstance(caught, asyncio.CancelledError) and request.writer.output_size:
+                raise
             error = self._note(record, caught)
             record.status = error.status
             response = client_io.error_response(error, api)
             if stream := api.early_failure(error, request.headers.get("User-Agent", "")):
                 response = web.Response(body=stream, content_type="text/event-stream")
-            _add_ours(response.headers, record)
+            response.headers.update(record.headers())
+            cors.expose(response.headers, await self._cors.allowed(request))
             return response
         finally:
             record.close(self._metrics, self._monitor.name_of(record.model))
 
     async def count_tokens(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
         """The server counts if it has this API. Otherwise the proxy does, and takes no slot."""
-        try:
-            data = await client_io.read_body(request, self._settings)
-            body, _ = decode_request(client_io.decompress(request, data, self._settings))
-            asked = await self._pipeline.request(api, body)
-            if not (asked.needs_translation or asked.renamed):
-                return await self._relay.forward(request, raw_target(request), data)
-            tokens = await tokens_in(replace(asked, always_translate=True))
-            return web.json_response({"input_tokens": tokens})
-        except ApiError as error:
-            return client_io.error_response(error, api)
+        data = await client_io.read_body(request, self._settings)
+        body, _ = decode_request(client_io.decompress(request, data, self._settings))
+        asked = await self._pipeline.request(api, body)
+        if not (asked.needs_translation or asked.renamed):
+            return await self._relay.forward(request, raw_target(request), data)
+        context = Context(_headers_for(request, api, translated=True))
+        tokens = await self._pipeline.count_tokens(replace(asked, always_translate=True), context)
+        response = web.json_response({"input_tokens": tokens})
+        cors.expose(response.headers, await self._cors.allowed(request))
+        return response
 
     async def _plan(self, record: RequestRecord, data: bytes) -> Plan:
         body, halved = decode_request(data)
@@ -133,7 +138,8 @@ class Handler:
         reply = gather([event async for event in events])
         record.count(reply)
         body = writer.whole(reply)
-        headers = _add_ours(record.report.reply_headers, record)
+        headers = self._reply_headers(request, record)
+        cors.expose(headers, {})
         if "/json" not in headers.get("Content-Type", ""):
             headers["Content-Type"] = "application/json"
         if len(body) < client_io.PIECE:
@@ -153,8 +159,9 @@ class Handler:
     ) -> web.StreamResponse:
         stream = Stream(
             request,
-            lambda: _add_ours(record.report.reply_headers, record),
+            partial(self._reply_headers, request, record),
             writer.empty_event,
+            partial(self._cors.allowed, request),
             self._settings.caller_timeout,
         )
         with closing(stream):
@@ -164,16 +171,26 @@ class Handler:
                     if data := writer.write(event):
                         await stream.send(data)
                 ending = writer.close()
-            except Exception as caught:
+            except (Exception, asyncio.CancelledError) as caught:
                 if stream.response is None or isinstance(caught, ConnectionError):
                     raise
                 ending = writer.fail(self._note(record, caught))
-            response = await stream.send(ending)
+            await events.aclose()  # The slot is free while a slow caller reads the rest.
+            response = await stream.end(ending)
         record.status = 200
         return response
 
-    def _note(self, record: RequestRecord, caught: Exception) -> ApiError:
-        if isinstance(caught, ApiError):
+    def _reply_headers(self, request: web.BaseRequest, record: RequestRecord) -> CIMultiDict[str]:
+        headers = record.report.reply_headers
+        if headers:
+            self._cors.learn(request, headers)
+        headers.update(record.headers())
+        return headers
+
+    def _note(self, record: RequestRecord, caught: BaseException) -> ApiError:
+        if isinstance(caught, asyncio.CancelledError):
+            record.error = self._shutdown.error_for(caught)
+        elif isinstance(caught, ApiError):
             record.error = caught
             self._warnings.failed(caught)
         else:
@@ -187,9 +204,8 @@ def _is_utf_8(data: bytes) -> bool:
     return data.startswith(b"{") and data[1:2] != b"\0"
 
 
-def _add_ours(headers: CIMultiDict[str], record: RequestRecord) -> CIMultiDict[str]:
-    ours = record.headers()
-    headers.update(ours)
-    if ours and "Access-Control-Allow-Origin" in headers:
-        headers.add("Access-Control-Expose-Headers", ", ".join(ours))
+def _headers_for(request: web.BaseRequest, api: Api, *, translated: bool) -> CIMultiDict[str]:
+    headers = end_to_end(request.headers, same_body=False)
+    if translated:
+        headers.update(api.as_chat_headers(headers))
     return headers

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Protocol
 
 import aiohttp
@@ -10,6 +10,7 @@ from aiohttp import WSMsgType, web
 
 from sampleguard.errors import ApiError
 from sampleguard.server import client_io
+from sampleguard.server.cors import Cors
 from sampleguard.settings import Settings
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client, read_some
 from sampleguard.upstream.headers import end_to_end
@@ -29,10 +30,11 @@ class Tap(Protocol):
 
 
 class Relay:
-    def __init__(self, settings: Settings, client: Client, monitor: Monitor) -> None:
+    def __init__(self, settings: Settings, client: Client, monitor: Monitor, cors: Cors) -> None:
         self._settings = settings
         self._client = client
         self._monitor = monitor
+        self._cors = cors
 
     async def forward(
         self,
@@ -41,22 +43,22 @@ class Relay:
         body: bytes | None = None,
         tap: Tap | None = None,
     ) -> web.StreamResponse:
-        backend = self._monitor.backend
+        backend, settings = self._monitor.backend, self._settings
         session = self._client.session(reuse=bool(backend and not backend.closes_after_failure))
-        try:
-            if request.headers.get("Upgrade", "").lower() == "websocket":
-                return await self._tunnel(request, target, session)
-            if body is None:
-                await client_io.invite_body(request)
+        if request.headers.get("Upgrade", "").lower() == "websocket":
+            return await self._tunnel(request, target, session)
+        if body is None:
+            await client_io.invite_body(request)
+        uploads = body is None and request.body_exists
+        # A body may ask for work that takes long, such as an unstreamed generation or a load.
+        async with self._waiting(settings.max_timeout if request.body_exists else settings.timeout):
             upstream = await session.request(
                 request.method,
                 self._client.address.url(target),
                 headers=end_to_end(request.headers),
-                data=request.content if body is None and request.body_exists else body,
+                data=client_io.body_in_pieces(request, settings) if uploads else body,
                 allow_redirects=False,
             )
-        except TRANSPORT_ERRORS as error:
-            raise self._monitor.connection_failed(error) from error
         async with upstream:
             return await self._pass_back(request, upstream, tap)
 
@@ -64,19 +66,17 @@ class Relay:
         self, request: web.BaseRequest, edit: Callable[[bytes], Awaitable[bytes]]
     ) -> web.StreamResponse:
         """For a GET with a small reply, which is passed through `edit` if it succeeds."""
-        try:
-            async with self._client.session(reuse=False).get(
-                self._client.address.url(await self.target_of(request)),
-                headers=end_to_end(request.headers, same_body=False),
-                allow_redirects=False,
-            ) as upstream:
-                if upstream.status != 200:
-                    return await self._pass_back(request, upstream, None)
-                body = await upstream.read()
-        except TRANSPORT_ERRORS as error:
-            raise self._monitor.connection_failed(error) from error
+        url = self._client.address.url(await self.target_of(request))
+        headers = end_to_end(request.headers, same_body=False)
+        session = self._client.session(reuse=False)
+        async with (
+            self._waiting(self._settings.timeout),
+            session.get(url, headers=headers, allow_redirects=False) as upstream,
+        ):
+            body = await upstream.read()
         headers = end_to_end(upstream.headers, same_body=False)
-        return web.Response(body=await edit(body), headers=headers)
+        body = await edit(body) if upstream.status == 200 else body
+        return web.Response(status=upstream.status, body=body, headers=headers)
 
     async def target_of(self, request: web.BaseRequest) -> str:
         target = raw_target(request)
@@ -88,23 +88,45 @@ class Relay:
             return backend.prefix + target.removeprefix("/v1")
         return target
 
+    @contextlib.asynccontextmanager
+    async def _waiting(self, seconds: float) -> AsyncIterator[None]:
+        """For the start of the server's reply. Any failure becomes an ApiError."""
+        deadline = asyncio.timeout(min(seconds, self._settings.max_timeout))
+        try:
+            async with deadline:
+                yield
+        except TRANSPORT_ERRORS as error:
+            if deadline.expired():
+                raise ApiError(504, "The server did not answer in time.", code="stalled") from None
+            if isinstance(error.__cause__, ApiError):  # The caller's upload failed.
+                raise error.__cause__ from None
+            raise self._monitor.connection_failed(error) from error
+
     async def _pass_back(
         self, request: web.BaseRequest, upstream: aiohttp.ClientResponse, tap: Tap | None
     ) -> web.StreamResponse:
         headers, root = end_to_end(upstream.headers), f"{self._client.address}/"
         if headers.get("Location", "").startswith(root):  # The caller would bypass the proxy.
             headers["Location"] = "/" + headers["Location"].removeprefix(root).lstrip("/")
+        if upstream.status < 500:
+            self._cors.learn(request, headers)
         if tap:
             headers.extend(tap.begin(upstream.status, headers))
         response = web.StreamResponse(
             status=upstream.status, reason=upstream.reason, headers=headers
         )
+        settings = self._settings
+        seconds = min(settings.silence_allowed(request.content_length or 0), settings.max_timeout)
         try:
             await response.prepare(request)
-            while chunk := await read_some(upstream):
+            while True:
+                async with asyncio.timeout(seconds):
+                    chunk = await read_some(upstream)
+                if not chunk:
+                    break
                 if tap:
                     tap.feed(chunk)
-                await client_io.write(request, response, chunk, self._settings.caller_timeout)
+                await client_io.write(request, response, chunk, settings.caller_timeout)
         except TRANSPORT_ERRORS:
             if request.transport:
                 request.transport.close()  # After a clean end, a cut reply would look whole.
@@ -121,27 +143,30 @@ class Relay:
         for name in {name for name in headers if name.lower().startswith("sec-websocket-")}:
             headers.popall(name, None)
         largest = self._settings.max_body_mib << 20
-        try:
-            server = await session.ws_connect(
-                self._client.address.url(target),
-                headers=headers,
-                protocols=list(filter(None, offered)),
-                max_msg_size=largest,
-            )
-        except aiohttp.WSServerHandshakeError as error:
-            status = error.status if error.status >= 400 else 502
-            raise ApiError(status, "The server refused the WebSocket.") from error
+        async with self._waiting(self._settings.timeout):
+            try:
+                server = await session.ws_connect(
+                    self._client.address.url(target),
+                    headers=headers,
+                    protocols=list(filter(None, offered)),
+                    max_msg_size=largest,
+                )
+            except aiohttp.WSServerHandshakeError as error:
+                status = error.status if error.status >= 400 else 502
+                raise ApiError(status, "The server refused the WebSocket.") from error
         async with server:
             agreed = [server.protocol] if server.protocol else []
-            client = web.WebSocketResponse(protocols=agreed, max_msg_size=largest)
+            client = web.WebSocketResponse(
+                protocols=agreed, max_msg_size=largest, heartbeat=2 * self._settings.caller_timeout
+            )
             await client.prepare(request)
             await asyncio.gather(_pump(client, server), _pump(server, client))
         return client
 
 
 def raw_target(request: web.BaseRequest) -> str:
-    """The path and the query as they were sent, without any host that the caller named."""
-    target = request.raw_path
+    """The path and the query as they were sent, without any host or fragment."""
+    target = request.raw_path.partition("#")[0]
     return target if target.startswith("/") else "/" + request.rel_url.raw_path_qs.lstrip("/")
 
 

@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from yarl import URL
 
-from sampleguard.errors import SetupError
+from sampleguard.errors import ApiError, SetupError
 
 _LOCAL = ("localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
+_PARENT = re.compile(r"[/\\]\.\.([/\\;\s]|$)")
 _PASTED_ROUTE = re.compile(r"(?<=/v[13])/(chat/completions|completions|responses|messages|models)$")
 
 
@@ -48,6 +50,9 @@ class Address:
 
     def url(self, target: str) -> URL:
         """Joined as text: a URL library would re-encode the target, or take `//x` for a host."""
+        if self.root.count("/") > 2 and _PARENT.search(unquote(unquote(target.partition("?")[0]))):
+            # On a gateway, this would leave the server's own path for another application's.
+            raise ApiError(400, "A path may not hold `..`.", code="invalid_path")
         return URL(self.root + target, encoded=True)
 
     def __str__(self) -> str:

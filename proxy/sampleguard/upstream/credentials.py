@@ -10,6 +10,7 @@ from sampleguard.apis import Api
 from sampleguard.apis.reading import server_error
 from sampleguard.backends import Backend
 from sampleguard.codec import encode
+from sampleguard.errors import ApiError
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
 from sampleguard.upstream.monitor import Monitor
 
@@ -39,6 +40,7 @@ class Credentials:
         self._client = client
         self._monitor = monitor
         self._accepted: dict[str, float] = {}
+        self._has_refused = False
 
     def accepted(self, who: str, when: float) -> None:
         self._accepted[who] = max(when, self._accepted.pop(who, when))
@@ -47,6 +49,19 @@ class Credentials:
 
     def refused(self, who: str) -> None:
         self._accepted.pop(who, None)
+        self._has_refused = True
+
+    async def screen(
+        self, headers: CIMultiDict[str], query: str, backend: Backend, api: Api
+    ) -> None:
+        """Where the server wants a key, raise its refusal of this one. Any other failure passes."""
+        gave_key = "Authorization" in self._client.own_headers
+        if gave_key or backend.snapshot.wants_key or self._has_refused:
+            try:
+                await self.check(fingerprint(headers, query), headers, query, backend, api)
+            except ApiError as error:
+                if error.status in (401, 403):
+                    raise
 
     async def check(
         self, who: str, headers: CIMultiDict[str], query: str, backend: Backend, api: Api
