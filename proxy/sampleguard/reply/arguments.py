@@ -88,7 +88,7 @@ def _allowed(branches: list[Json]) -> set[str]:
             examples = options if isinstance(options, list) else [branch["const"]]
             allowed.update(_TYPES[type(each)][0] for each in examples)
         elif not branch:
-            allowed.add("string")  # An empty schema takes anything.
+            return set()  # An empty schema takes anything.
     return allowed
 
 

@@ -47,7 +47,7 @@ def _xml(text: Cursor) -> Found:
         arguments[key] = value.removeprefix("\n").removesuffix("\n")
     if text.take("</function>"):
         text.take(_CLOSER)
-    elif not (text.ending == "stop" and text.at_end):
+    elif not (arguments and text.ending == "stop" and text.at_end):
         text.expect(_CLOSER)
     return [(name, arguments)]
 
@@ -55,6 +55,20 @@ def _xml(text: Cursor) -> Found:
 def _bare_json(text: Cursor) -> Found:
     """Llama 3's, or Hermes' with no opening tag. JSON in the middle of prose is only an example."""
     start = text.at - 1
+    _start_of_call(text)
+    text.at = start
+    call = text.json()
+    if not call.keys() <= _CALL_KEYS:
+        raise NoCall
+    if not text.take(_CLOSER) and not (
+        text.begins_answer and (text.take(";", "<|eom_id|>", "<|eot_id|>") or text.ends_or("{"))
+    ):
+        raise NoCall
+    return [_named(text, call)]
+
+
+def _start_of_call(text: Cursor) -> None:
+    """With no tag, only a tool's name followed by arguments tells a call from other JSON."""
     if text.take('"type"'):
         for word in (":", '"function"', ","):
             text.expect(word)
@@ -62,15 +76,8 @@ def _bare_json(text: Cursor) -> Found:
         text.expect(word)
     text.certain = text.begins_answer
     text.tool('"')
-    text.at = start
-    call = text.json()
-    if not call.keys() <= _CALL_KEYS or not call.keys() & {"arguments", "parameters"}:
-        raise NoCall
-    if not text.take(_CLOSER) and not (
-        text.begins_answer and (text.take(";", "<|eom_id|>", "<|eot_id|>") or text.ends_or("{"))
-    ):
-        raise NoCall
-    return [_named(text, call)]
+    text.expect(",")
+    text.expect('"arguments"', '"parameters"')
 
 
 def _python_tag(text: Cursor) -> Found:
@@ -80,9 +87,10 @@ def _python_tag(text: Cursor) -> Found:
 
 
 def _mistral(text: Cursor) -> Found:
-    text.attempted = text.certain = True
+    text.certain, text.attempted = True, text.sees("[", *text.tools)
     if text.sees("["):
         return _listed(text)
+    text.attempted |= text.text[text.at : text.at + 1].isalpha()
     name = text.tool("[")
     if text.expect("ARGS]", "CALL_ID]") == "CALL_ID]":
         text.until(re.compile(r"\[ARGS\]"))
@@ -101,10 +109,7 @@ def _bare_list(text: Cursor) -> Found:
     if not text.begins_answer:
         raise NoCall
     start = text.at - 2
-    for word in ('"name"', ":", '"'):
-        text.expect(word)
-    text.certain = True
-    text.tool('"')
+    _start_of_call(text)
     text.at = start
     calls = _listed(text)
     if not text.ends_or():
@@ -118,8 +123,13 @@ def bare_name(name: str) -> Reader:
     def read(text: Cursor) -> Found:
         if not text.begins_answer:
             raise NoCall
-        text.at, text.certain = text.at - 1, True
-        return [(name, text.json())]
+        start, text.certain = text.at - 1, True
+        text.expect('"', "}")
+        text.at = start
+        arguments = text.json()
+        if not text.ends_or(*(f"{each}{{" for each in text.tools)):
+            raise NoCall
+        return [(name, arguments)]
 
     return read
 

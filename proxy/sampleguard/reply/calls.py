@@ -12,6 +12,7 @@ from sampleguard.codec import Json, encode, is_json
 from sampleguard.events import Call, Delta, join_call
 from sampleguard.reply import json_text
 from sampleguard.reply.arguments import typed
+from sampleguard.reply.schemas import is_valid
 
 FROM_TEXT = 1 << 32
 """Calls that were found in the text are numbered from here, apart from the server's own."""
@@ -61,7 +62,10 @@ class Calls:
         try:
             given = json_text.loads(call.arguments or "{}")
             right = typed(given, [schema, {"type": "object"}], schema)
-            if encode(right) == encode(given) and is_json(call.arguments):
+            # `typed` knows only part of JSON Schema, so the validator has the last word.
+            if encode(right) == encode(given) or (type(given) is dict and is_valid(given, schema)):
+                right = given
+            if right is given and is_json(call.arguments):
                 return call
             return replace(call, arguments=encode(right).decode())
         except (ValueError, RecursionError):

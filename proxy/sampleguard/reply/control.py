@@ -1,4 +1,4 @@
-"""Takes control tokens, such as `<end_of_turn>`, out of an answer, unless quoted as code."""
+"""Takes control tokens, such as `<end_of_turn>`, out of an answer, unless it quotes them."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,7 @@ class ControlTokens:
         self._found = found
         self._code = Code()
         self._partial = ""
-        self._gap: str | None = None
+        self._gap: list[str] | None = None
         """The whitespace since a control token, while nothing else has followed it."""
         self._ended = False
         """Whether the model has ended its turn, and written nothing since."""
@@ -37,12 +37,18 @@ class ControlTokens:
             out.append(self._release(text[at:start]))
             if not token:
                 break
-            if self._code.inside:
+            at = start + len(token)
+            quoted = self._code.quoted
+            if quoted and token in _ENDS:
+                if at == len(text) and not last:
+                    break
+                # An end token with nothing more on its line is real: the quotation was left open.
+                quoted = text[at : at + 1] not in ("", "\n") or self._code.begins_line
+            if self._code.inside or quoted:
                 out.append(self._release(token))
             else:
                 self._found()
-                self._gap, self._ended = self._gap or "", self._ended or token in _ENDS
-            at = start + len(token)
+                self._gap, self._ended = self._gap or [], self._ended or token in _ENDS
         self._partial = text[start:]
         # A server that does not know the end token runs on to the limit, but the answer is whole.
         finish = "stop" if self._ended and delta.finish == "length" else delta.finish
@@ -52,8 +58,8 @@ class ControlTokens:
         self._code.feed(text)
         if self._gap is None:
             return text
-        self._gap += text
+        self._gap.append(text)
         if not text.strip():
             return ""
-        text, self._gap, self._ended = self._gap, None, False
+        text, self._gap, self._ended = "".join(self._gap), None, False
         return text

@@ -19,7 +19,8 @@ _MAY_START = re.compile(r"\s*(?:`{0,2}|(?:```\w*\s*)?(?:[{\[]\s*)?)\Z")
 _LONGEST_START = 200
 _STRUCTURE = re.compile(r'["\\{}\[\]]')
 _OPENERS = re.compile(r"[{\[]")
-_FENCED = re.compile(r"```\w*\n(.*?)\n\s*```", re.DOTALL)
+_FENCED = re.compile(r"```\w*+\n(.*?)```", re.DOTALL)
+_LIKE_JSON = re.compile(r'[\[\s]*+\{\s*+"|\[\s*+"')
 _MOST_TRIES = 64
 
 
@@ -27,10 +28,7 @@ class JsonAlone:
     def __init__(self) -> None:
         self._state = "deciding"
         self._held: list[str] = []
-        self._depth = 0
-        self._in_string = False
-        self._escaped = -1
-        """The position, in the next text, of a character that a backslash escapes."""
+        self._brackets = _Brackets()
 
     def feed(self, delta: Delta, *, last: bool) -> Delta:
         text = delta.content
@@ -38,7 +36,8 @@ class JsonAlone:
             self._held.append(text)
             text = self._decide() if self._state == "deciding" else ""
         if self._state == "streaming":
-            text = self._until_closed(text)
+            text = self._brackets.until_closed(text)
+            self._state = "over" if self._brackets.closed else "streaming"
         elif self._state == "over":
             text = ""
         elif last:
@@ -54,7 +53,18 @@ class JsonAlone:
             self._state = "holding"
         return ""
 
-    def _until_closed(self, text: str) -> str:
+
+class _Brackets:
+    """Follows text that begins with a bracket, until that is closed."""
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._depth = 0
+        self._in_string = False
+        self._escaped = -1
+        """The position, in the next text, of a character that a backslash escapes."""
+
+    def until_closed(self, text: str) -> str:
         for mark in _STRUCTURE.finditer(text):
             if mark.start() == self._escaped:
                 continue
@@ -65,7 +75,7 @@ class JsonAlone:
             elif not self._in_string:
                 self._depth += 1 if mark[0] in "{[" else -1
                 if not self._depth:
-                    self._state = "over"
+                    self.closed = True
                     return text[: mark.end()]
         self._escaped = max(self._escaped - len(text), -1)
         return text
@@ -84,7 +94,9 @@ def _json_in(text: str) -> str:
             at = json.JSONDecoder().raw_decode(text, opener.start())[1]
             found.append(text[opener.start() : at])
         except json.JSONDecodeError as error:
-            at = max(error.pos, opener.end())  # A piece of broken JSON is not the answer.
+            at = max(error.pos, opener.end())
+            if _LIKE_JSON.match(text, opener.start()):  # A piece of broken JSON is not the answer.
+                at = opener.start() + len(_Brackets().until_closed(text[opener.start() :]))
         except (ValueError, RecursionError):
             break
     # In prose, `[1]` is more likely a footnote than the answer.

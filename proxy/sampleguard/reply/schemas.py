@@ -16,8 +16,13 @@ _deadline: ContextVar[float] = ContextVar("deadline")
 
 def violates(value: Any, schema: Any) -> bool:
     """False too where that cannot be told: the schema is broken, remote or too slow."""
+    return is_valid(value, schema) is False
+
+
+def is_valid(value: Any, schema: Any) -> bool | None:
+    """None where that cannot be told."""
     if not schema or not isinstance(schema, dict):
-        return False
+        return None
     from referencing import Registry
 
     validator = _validator()
@@ -25,9 +30,9 @@ def violates(value: Any, schema: Any) -> bool:
     try:
         # With `$schema` in it, the library would switch to a validator that has no deadline.
         plain = json.loads(json.dumps(schema), object_hook=_without_dialect)
-        return not validator(plain, registry=Registry()).is_valid(value)
+        return bool(validator(plain, registry=Registry()).is_valid(value))
     except Exception:  # A caller's schema can make the library raise anything.
-        return False
+        return None
 
 
 def _without_dialect(keys: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ grown by an eighth, so the work for a token does not grow with the length of a c
 
 `TextCalls` runs the finder before the reasoning is split off, so that a `</think>` inside an
 argument ends nothing. A call inside the thinking is only a draft: it becomes a call if the reply
-ends with no answer, and otherwise it stays part of the reasoning.
+ends with no answer, and no later draft has replaced it. Otherwise it stays part of the reasoning.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -22,10 +22,11 @@ from sampleguard.reply.call_formats import HARMONY_RESIDUE, OPENERS, Reader, bar
 from sampleguard.reply.calls import FROM_TEXT
 from sampleguard.reply.code import Code
 from sampleguard.reply.cursor import Cursor, Ending, NoCall, Unfinished
-from sampleguard.reply.formats import THINK_CLOSE
+from sampleguard.reply.formats import THINK_CLOSE, THINK_OPEN
 from sampleguard.reply.reasoning import Split
 from sampleguard.reply.scanner import State, find_marker
 
+_STARTS_OF_THINKING = (THINK_OPEN, "<|channel>", "[THINK]", "<|channel|>analysis<|message|>")
 _ENDS_OF_THINKING = (THINK_CLOSE, "<channel|>", "[/THINK]", "final<|message|>")
 
 
@@ -45,7 +46,8 @@ def _table(names: tuple[str, ...], harmony: bool) -> tuple[Mapping[str, Reader],
     readers = {f"{name}{{": bare_name(name) for name in names} | dict(OPENERS)
     if harmony:
         readers |= HARMONY_RESIDUE
-    return readers, State("content", dict.fromkeys([*readers, *_ENDS_OF_THINKING], ""))
+    markers = [*readers, *_STARTS_OF_THINKING, *_ENDS_OF_THINKING]
+    return readers, State("content", dict.fromkeys(markers, ""))
 
 
 class Finder:
@@ -53,6 +55,8 @@ class Finder:
         self, tools: Mapping[str, Json], harmony: bool, missed: Callable[[], None]
     ) -> None:
         """`missed` hears of text that was meant as a call, and cannot be used as one."""
+        self.thinking = False
+        """Whether the text is in a block of thinking, whose end also ends any code in it."""
         self._tools = tools
         self._missed = missed
         self._at_first = _table(tuple(tools), harmony)
@@ -60,7 +64,7 @@ class Finder:
         self._code = Code()
         self._begins_answer = True
         self._after_call = False
-        self._gap = ""
+        self._gap: list[str] = []
         self._held: list[str] = []
         self._wanted = 0
         """How much more text to wait for, before the held text is read again."""
@@ -78,19 +82,18 @@ class Finder:
             at = start + len(opener)
             if not opener:
                 cut_tag = by_limit and text[start:][:1] in "<[" and len(text) - start > 1
-                if ending == "cut" and not cut_tag:
+                if ending == "cut" and (not cut_tag or self._code.inside):
                     yield from self._text(text[start:])
                 break
-            if opener in _ENDS_OF_THINKING:
-                yield from self._text(opener)
-                self._code, self._begins_answer = Code(), True
+            if opener not in readers:
+                yield from self._delimiter(opener)
                 continue
             cursor = Cursor(text, at, ending, self._tools, self._begins_answer)
             try:
-                if self._code.inside:
+                if self._code.inside or self._code.quoted:
                     raise NoCall
                 calls = [(name, _as_json(given)) for name, given in readers[opener](cursor)]
-                yield Written(calls, self._gap + text[start : cursor.at])
+                yield Written(calls, "".join(self._gap) + text[start : cursor.at])
                 self._after_call = self._begins_answer = True
             except NoCall:
                 if cursor.attempted:
@@ -108,17 +111,26 @@ class Finder:
 
     def rest(self) -> str:
         """The whitespace at the end of the text."""
-        gap, self._gap = self._gap, ""
-        return gap
+        gap, self._gap = self._gap, []
+        return "".join(gap)
+
+    def _delimiter(self, marker: str) -> Iterator[str]:
+        counts = self.thinking or not (self._code.inside or self._code.quoted)
+        yield from self._text(marker)
+        if counts:
+            self.thinking = marker in _STARTS_OF_THINKING
+            if not self.thinking:
+                self._code, self._begins_answer = Code(), True
 
     def _text(self, text: str) -> Iterator[str]:
         self._code.feed(text)
         if self._after_call and self._gap:  # The whitespace before the call stands for both sides.
             text = text.lstrip()
         if solid := text.rstrip():
-            yield self._gap + solid
-            self._gap, self._begins_answer, self._after_call = "", False, False
-        self._gap += text[len(solid) :]
+            yield self.rest() + solid
+            self._begins_answer = self._after_call = False
+        if len(solid) < len(text):
+            self._gap.append(text[len(solid) :])
 
 
 def _as_json(arguments: object) -> str:
@@ -129,6 +141,7 @@ class TextCalls:
     def __init__(self, finder: Callable[[], Finder], split: Split) -> None:
         self._split = split
         self._in_reasoning, self._in_content = finder(), finder()
+        self._in_content.thinking = split.thinking
         self._numbers = count(FROM_TEXT)
         self._has_calls = False
         self._drafts: list[tuple[str, str]] = []
@@ -140,6 +153,8 @@ class TextCalls:
         if last:
             ending = "stop" if delta.finish in ("stop", "tool_calls") else "cut"
         by_limit = delta.finish == "length"
+        if delta.reasoning:
+            self._in_content.thinking = False
         answers = bool(delta.content or delta.calls)
         thought = list(
             self._in_reasoning.feed(
@@ -181,6 +196,8 @@ class TextCalls:
                 out, self._unshown = replace(out, reasoning=self._unshown + out.reasoning), ""
             return out
         if in_reasoning or self._split.thinking:
+            if not self._unshown:  # More thinking has followed the earlier drafts.
+                self._drafts = []
             self._drafts += piece.calls
             self._unshown += piece.markup
             return Delta()
