@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the parsers that we wrote. It needs `pip install atheris`.
 
-python -m tests.bench.fuzz {sse,reasoning,request} -max_total_time=120
+python -m tests.bench.fuzz {sse,reasoning,calls,request} -max_total_time=120
 """
 
 import json
@@ -21,6 +21,7 @@ with atheris.instrument_imports(include=["sampleguard"]):
     from sampleguard.reply.stop import Stop
     from sampleguard.reply.tables import Dividers
     from sampleguard.sampling import Request, make_plan
+    from tests.support import calls as tool_calls
 
 from tests.support.data import recordings
 
@@ -107,6 +108,21 @@ def reasoning(draw):
     assert run([text]) == run(pieces(text, draw)) == run(text), text
 
 
+def calls(draw):
+    """However a text is cut, it gives the same calls. If it has none, none of it is lost."""
+    finish, form = map(draw.PickValueInList, (["stop", "length"], ["think", "harmony"]))
+    text = ""
+    for _ in range(draw.ConsumeIntInRange(1, 16)):
+        word = draw.PickValueInList([*tool_calls.WORDS, None])
+        text += word or draw.ConsumeUnicodeNoSurrogates(3)
+    reply = tool_calls.read([text], finish, form)
+    for parts in (text, pieces(text, draw)):
+        assert tool_calls.read(parts, finish, form) == reply, (text, finish, form)
+    plain = finish == "stop" and form == "think" and "<think>" not in text
+    if plain and not reply.calls and "control_token" not in reply.faults:
+        assert reply.content == text, text
+
+
 def request(draw):
     """A body is refused with a 4xx, or planned into one that can be sent."""
     body = draw.PickValueInList(BODIES)
@@ -126,6 +142,6 @@ def request(draw):
 
 
 if __name__ == "__main__":
-    target = {each.__name__: each for each in (sse, reasoning, request)}[sys.argv.pop(1)]
+    target = {each.__name__: each for each in (sse, reasoning, calls, request)}[sys.argv.pop(1)]
     atheris.Setup(sys.argv, lambda data: target(atheris.FuzzedDataProvider(data)))
     atheris.Fuzz()
