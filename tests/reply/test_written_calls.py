@@ -158,6 +158,7 @@ def test_an_answer_cut_by_the_limit_keeps_its_end(text):
         (HERMES.removesuffix("</tool_call>"), ""),
         (HERMES.replace("}}", "}"), ""),
         (HERMES.replace("}}", "}}}"), ""),
+        (f"{XML}\n\nAfter.", "\n\nAfter."),
         (f"Before.\n\n{XML}\nAfter.", "Before.\n\nAfter."),
         (f"```\ncode\n```\n{XML}", "```\ncode\n```"),
         (f"```\ncode```\n{XML}", "```\ncode```"),

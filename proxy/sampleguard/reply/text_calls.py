@@ -63,7 +63,7 @@ class Finder:
         self._later = _table((), harmony)
         self._code = Code()
         self._begins_answer = True
-        self._after_call = False
+        self._gap_is_set = False
         self._gap: list[str] = []
         self._held: list[str] = []
         self._wanted = 0
@@ -94,7 +94,7 @@ class Finder:
                     raise NoCall
                 calls = [(name, _as_json(given)) for name, given in readers[opener](cursor)]
                 yield Written(calls, "".join(self._gap) + text[start : cursor.at])
-                self._after_call = self._begins_answer = True
+                self._gap_is_set, self._begins_answer = bool(self._gap), True
             except NoCall:
                 if cursor.attempted:
                     self._missed()
@@ -124,11 +124,11 @@ class Finder:
 
     def _text(self, text: str) -> Iterator[str]:
         self._code.feed(text)
-        if self._after_call and self._gap:  # The whitespace before the call stands for both sides.
+        if self._gap_is_set:  # The whitespace before the call stands for both sides.
             text = text.lstrip()
         if solid := text.rstrip():
             yield self.rest() + solid
-            self._begins_answer = self._after_call = False
+            self._begins_answer = self._gap_is_set = False
         if len(solid) < len(text):
             self._gap.append(text[len(solid) :])
 
