@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import json
 import re
 
 import anthropic
@@ -9,12 +10,24 @@ import openai
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from openai.types.responses import ResponseStreamEvent
+from pydantic import TypeAdapter
 
 from sampleguard.apis import MESSAGES, RESPONSES, api_at
 from sampleguard.errors import ApiError
 from tests.support.callers import HI, until
 from tests.support.data import recordings
-from tests.support.servers import CUT, chunk, counting, gated, openarc_says, says, stream, whole
+from tests.support.servers import (
+    CUT,
+    DONE,
+    chunk,
+    counting,
+    gated,
+    openarc_says,
+    says,
+    stream,
+    whole,
+)
 
 BODIES = {"responses": {"input": "Hi"}, "messages": {"messages": HI, "max_tokens": 500}}
 PNG = "data:image/png;base64,AAAA"
@@ -95,6 +108,57 @@ async def test_a_namespace_is_flattened_and_restored(pair):
     sent = upstream.bodies[1]
     assert sent["tools"][0]["function"]["name"] == "goals__get"
     assert sent["messages"][1]["tool_calls"][0]["function"]["name"] == "goals__get"
+
+
+async def answered(caller, **fields):
+    """The one item of a streamed reply, whose events must all be of the SDK's own types."""
+    events = (await ask(caller, "responses", stream=True, **fields)).events
+    for event in events:
+        TypeAdapter(ResponseStreamEvent).validate_python(event)
+    (item,) = events[-1]["response"]["output"]
+    return item
+
+
+def streaming_call(name, arguments):
+    call = {"index": 0, "id": "c", "function": {"name": name, "arguments": arguments}}
+    return lambda _: stream(chunk(tool_calls=[call]), chunk("tool_calls"), DONE)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"), [('{"input":"a\\n\\"b\\""}', 'a\n"b"'), ('{"patch":1}', '{"patch":1}')]
+)
+async def test_a_custom_tool_is_a_function_of_one_string(pair, arguments, text):
+    upstream, caller = await pair(script=streaming_call("code__run", arguments), translate=True)
+    tool = {"type": "custom", "name": "run", "format": {"type": "grammar", "definition": "a: B"}}
+    space = {"type": "namespace", "name": "code", "tools": [tool]}
+    items = [{"type": "additional_tools", "role": "developer", "tools": [space]}, *HI]
+    call = await answered(caller, input=items)
+    named = [call[key] for key in ("type", "namespace", "name", "input")]
+    assert named == ["custom_tool_call", "code", "run", text]
+    result = {"type": "custom_tool_call_output", "call_id": call["call_id"], "output": "Done."}
+    await answered(caller, input=[*items, call, result, items[0]])
+    (offered,), (_, turn, output) = upstream.bodies[1]["tools"], upstream.bodies[1]["messages"]
+    assert offered["function"]["description"].endswith("a: B")
+    assert offered["function"]["parameters"]["required"] == ["input"]
+    assert json.loads(turn["tool_calls"][0]["function"]["arguments"]) == {"input": text}
+    assert output == {"role": "tool", "tool_call_id": "c", "content": "Done."}
+
+
+async def test_what_the_callers_tool_search_finds_is_offered(pair):
+    script = streaming_call("tool_search", '{"query":"tide"}')
+    upstream, caller = await pair(script=script, translate=True)
+    tools = [{"type": "tool_search", "execution": "client"}]
+    call = await answered(caller, tools=tools)
+    assert (call["type"], call["arguments"]) == ("tool_search_call", {"query": "tide"})
+    found = {"type": "tool_search_output", "call_id": "c", "execution": "client"}
+    found["tools"] = [{"type": "function", "name": "tide"}]
+    await answered(caller, tools=tools, input=[*HI, call, found])
+    sent = upstream.bodies[1]
+    assert [tool["function"]["name"] for tool in sent["tools"]] == ["tool_search", "tide"]
+    assert sent["messages"][1]["tool_calls"][0]["function"]["arguments"] == '{"query":"tide"}'
+    assert sent["messages"][2]["content"] == "Tools found: tide."
+    hosted = await ask(caller, "responses", tools=[{"type": "tool_search"}], stream=True)
+    assert hosted.headers["X-Sampleguard-Ignored"] == "tools.tool_search"
 
 
 @pytest.mark.parametrize("store", [None, False])
@@ -201,7 +265,7 @@ async def test_a_pin_serves_a_stream_and_a_whole_reply(pair, api):
     ("api", "fields", "named"),
     [
         ("responses", {"previous_response_id": "resp_1"}, "send the whole conversation"),
-        ("responses", {"tools": [{"type": "custom", "name": "a"}]}, "'tools[0]' has the type 'cus"),
+        ("responses", {"tools": [{"type": "shell"}]}, "'tools[0]' has the type 'shell'"),
         ("responses", {"input": [{"role": "user", "content": 5}]}, "'input[0].content' must be"),
         ("responses", {"input": []}, "'input' must hold"),
         ("responses", {"tool_choice": "required"}, "none can be offered"),

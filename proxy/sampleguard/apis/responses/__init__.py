@@ -29,7 +29,7 @@ class Responses(Api):
     def translate(self, body: Json) -> Translation:
         chat = Reading(body, self._recent)
         recent = None if body.get("store") is False else self._recent
-        writer = writers.Translated(self, body, chat.namespaced, recent)
+        writer = writers.Translated(self, body, chat.item_heads, recent)
         return Translation(chat.body, writer, chat.ignored)
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:

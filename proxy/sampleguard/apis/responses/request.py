@@ -1,8 +1,7 @@
 """Reads a Responses request into the chat form."""
 
-from collections.abc import Mapping
-
 from sampleguard.apis.chat_form import ChatForm, Node, file_part, image_part, text_part
+from sampleguard.apis.responses import tools
 from sampleguard.apis.responses.recent import RecentAnswers
 from sampleguard.codec import Json
 from sampleguard.errors import refusal
@@ -24,6 +23,8 @@ _OWN = (
 _HOSTED = (
     *("web_search", "file_search", "code_interpreter", "image_generation", "mcp", "tool_search"),
 )
+_CALLS = ("function_call", "custom_tool_call", "tool_search_call")
+_WITH_TOOLS = ("additional_tools", "tool_search_output")
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 
 
@@ -31,21 +32,22 @@ class Reading(ChatForm):
     def __init__(self, body: Json, recent: RecentAnswers) -> None:
         request = Node(body)
         super().__init__(request, _OWN)
-        self.namespaced: dict[str, Mapping[str, str]] = {}
-        """By the flat name of a tool in a namespace, the fields that name it in a reply."""
+        self.item_heads: dict[str, Json] = {}
+        """By the name that the model knows a tool by, the fields that name it in a reply."""
         self._recent = recent
         for name, advice in _REFUSED.items():
             if body.get(name):
                 raise refusal(name, f"'{name}' is not supported. {advice}", "unsupported_parameter")
         self._read_settings(request)
-        self._read_tools(request)
+        text = body.get("input")
+        items = [] if isinstance(text, str) else request.children("input")
+        self._read_tools(request, [item for item in items if item.type in _WITH_TOOLS])
         if instructions := request.get("instructions", str):
             self.say("system", [text_part(instructions)])
-        if isinstance(body.get("input"), str):
-            self.say("user", [text_part(body["input"])])
-        else:
-            for item in request.children("input"):
-                self._read_item(item)
+        if isinstance(text, str):
+            self.say("user", [text_part(text)])
+        for item in items:
+            self._read_item(item)
         if not self.messages:
             raise refusal("input", "'input' must hold at least one message.")
 
@@ -62,34 +64,39 @@ class Reading(ChatForm):
         }
         self.ignored += [name for name, asked in has_no_effect.items() if asked]
 
-    def _read_tools(self, request: Node) -> None:
+    def _read_tools(self, request: Node, items: list[Node]) -> None:
         choice, allowed = request.fields.get("tool_choice") or "auto", None
         named = request.child("tool_choice") if isinstance(choice, dict) else None
         if named and named.type == "allowed_tools":
-            allowed = {
-                _flat_name(each) for each in named.children("tools") if each.type == "function"
-            }
+            allowed = set(map(tools.flat_name, filter(tools.is_callers, named.children("tools"))))
             choice, named = named.get("mode", str) or "auto", None
         if not named and choice not in ("auto", "none", "required"):
             raise refusal("tool_choice", "'tool_choice' must be auto, none, required or a tool.")
 
-        for tool in request.children("tools"):
-            namespace = tool.need("name", str) if tool.type == "namespace" else ""
-            for each in tool.children("tools") if namespace else [tool]:
-                if each.type != "function":
-                    self._pass_over(each, "tools")
-                elif allowed is None or _flat_name(each, namespace) in allowed:
-                    self._offer(each, namespace)
+        # A tool that is given twice keeps its first place and its last definition.
+        offered = self._tools_in(request)
+        for item in items:
+            offered |= self._tools_in(item)
+        for name, (tool, namespace) in offered.items():
+            if allowed is None or name in allowed:
+                self.offer(name, *tools.as_function(tool))
+                self.item_heads[name] = tools.item_head(tool, namespace)
         parallel = request.fields.get("parallel_tool_calls") is not False
         self.choose("auto" if named else str(choice), parallel=parallel)
         if named:
-            self.require(_flat_name(named) if named.type == "function" else "")
+            self.require(tools.flat_name(named) if tools.is_callers(named) else "")
 
-    def _offer(self, tool: Node, namespace: str) -> None:
-        name = _flat_name(tool, namespace)
-        self.offer(name, tool.get("description", str), tool.get("parameters", dict))
-        if namespace:
-            self.namespaced[name] = {"name": tool.fields["name"], "namespace": namespace}
+    def _tools_in(self, holder: Node) -> dict[str, tuple[Node, str]]:
+        """By its flat name, each tool that the caller runs, and its namespace."""
+        found = {}
+        for tool in holder.children("tools"):
+            namespace = tool.need("name", str) if tool.type == "namespace" else ""
+            for each in tool.children("tools") if namespace else [tool]:
+                if tools.is_callers(each):
+                    found[tools.flat_name(each, namespace)] = each, namespace
+                else:
+                    self._pass_over(each, "tools")
+        return found
 
     def _read_item(self, item: Node) -> None:
         kind = item.type or ("message" if "role" in item.fields else "item_reference")
@@ -99,14 +106,17 @@ class Reading(ChatForm):
             parts = item.children("content") or item.children("summary")
             if thought := "\n\n".join(part.get("text", str) for part in parts):
                 self.assistant("reasoning_content", thought)
-        elif kind == "function_call":
-            self.call(item.need("call_id", str), _flat_name(item), item.get("arguments", str))
-        elif kind == "function_call_output":
+        elif kind in _CALLS and tools.is_callers(item):
+            self.call(item.need("call_id", str), tools.flat_name(item), tools.arguments_of(item))
+        elif kind == "tool_search_output" and tools.is_callers(item):
+            found = f"Tools found: {', '.join(self._tools_in(item)) or 'none'}."
+            self.result(item.need("call_id", str), [text_part(found)])
+        elif kind in ("function_call_output", "custom_tool_call_output"):
             parts = item.children("output", "input_text")
             self.result(item.need("call_id", str), list(map(_part, parts)))
         elif kind == "item_reference":
             self._read_reference(item)
-        else:
+        elif kind != "additional_tools":
             self._pass_over(item, "input")
 
     def _read_message(self, item: Node) -> None:
@@ -136,11 +146,6 @@ class Reading(ChatForm):
         if not hosted:
             raise node.unsupported()
         self.ignored.append(f"{field}.{hosted}")
-
-
-def _flat_name(tool: Node, namespace: str = "") -> str:
-    namespace, name = namespace or tool.get("namespace", str), tool.need("name", str)
-    return f"{namespace.rstrip('_')}__{name}" if namespace else name
 
 
 def _part(part: Node) -> Json:

@@ -8,6 +8,7 @@ from typing import Any
 from sampleguard.apis import sse
 from sampleguard.apis.base import Api, Writer, is_overflow
 from sampleguard.apis.blocks import BlockWriter, Kind
+from sampleguard.apis.responses import tools
 from sampleguard.apis.responses.recent import RecentAnswers
 from sampleguard.codec import Json, as_count, as_object, as_text, encode
 from sampleguard.errors import ApiError
@@ -26,14 +27,14 @@ class Translated(BlockWriter):
         self,
         api: Api,
         body: Json,
-        namespaced: Mapping[str, Mapping[str, str]] = {},
+        item_heads: Mapping[str, Json] = {},
         recent: RecentAnswers | None = None,
     ) -> None:
         super().__init__(api)
         self._api = api
         self._response = _new_response(body)
         self._output: list[Json] = self._response["output"]
-        self._namespaced = namespaced
+        self._item_heads = item_heads
         self._recent = recent
         self._sequence = -1
         self._place: Json = {}
@@ -78,15 +79,19 @@ class Translated(BlockWriter):
         )
 
     def call(self, call: Call) -> bytes:
-        name = self._namespaced.get(call.name, {"name": call.name})
-        item = {"id": _new_id("fc"), "type": "function_call", "call_id": call.id, "arguments": ""}
-        frames = self._add_item(item | dict(name))
-        self._output[-1]["arguments"] = call.arguments
-        done = {"name": name["name"], "arguments": call.arguments}
+        head = self._item_heads.get(call.name, {"type": "function_call", "name": call.name})
+        item = {"id": _new_id("fc"), "call_id": call.id, **head}
+        if head["type"] == "tool_search_call":
+            return self._add_item(item | {"arguments": tools.given(call)}) + self._end_item()
+        field, text, named = "arguments", call.arguments, {"name": head["name"]}
+        if head["type"] == "custom_tool_call":
+            field, text, named = "input", tools.free_text(call), {}
+        frames, kind = self._add_item(item | {field: ""}), f"{head['type']}_{field}"
+        self._output[-1][field] = text
         return (
             frames
-            + self._frame("function_call_arguments.delta", **self._place, delta=call.arguments)
-            + self._frame("function_call_arguments.done", **self._place, **done)
+            + self._frame(f"{kind}.delta", **self._place, delta=text)
+            + self._frame(f"{kind}.done", **self._place, **named, **{field: text})
             + self._end_item()
         )
 
