@@ -319,11 +319,9 @@ async def test_an_overflow_is_worded_as_each_agent_needs_it(pair):
     long = [{"role": "user", "content": "word " * 900}]
     message = (await ask(caller, "messages", messages=long)).error["message"]
     assert re.match(r"prompt is too long: \d{3,} tokens > 100 maximum", message)
-    answer = await ask(caller, "responses", input=long, stream=True)
+    answer = await ask(caller, "responses", {"User-Agent": "codex_exec/1"}, input=long, stream=True)
     assert (answer.status, answer.error["param"]) == (400, "input")
     assert answer.error["code"] == "context_length_exceeded"
-    codex = await ask(caller, "responses", {"User-Agent": "codex_exec/1"}, input=long, stream=True)
-    assert codex.events[-1]["response"]["error"]["code"] == "context_length_exceeded"
 
 
 async def test_counting_tokens_takes_no_slot(pair):

@@ -116,10 +116,6 @@ class Api:
     def error_frame(self, error: ApiError) -> bytes:
         return sse.frame(self.error_body(error))
 
-    def early_failure(self, error: ApiError, user_agent: str) -> bytes | None:
-        """A whole stream, for a client that would not understand this as an HTTP error."""
-        return None
-
 
 def error_type(status: int) -> str:
     return _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")

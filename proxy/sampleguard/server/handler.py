@@ -83,8 +83,6 @@ class Handler:
             error = self._note(record, caught)
             record.status = error.status
             response = client_io.error_response(error, api)
-            if stream := api.early_failure(error, request.headers.get("User-Agent", "")):
-                response = web.Response(body=stream, content_type="text/event-stream")
             response.headers.update(record.headers())
             cors.expose(response.headers, await self._cors.allowed(request))
             return response

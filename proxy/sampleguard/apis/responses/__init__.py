@@ -69,12 +69,6 @@ class Responses(Api):
     def error_frame(self, error: ApiError) -> bytes:
         return writers.error_frame(self, error)
 
-    def early_failure(self, error: ApiError, user_agent: str) -> bytes | None:
-        # Codex always streams, and compacts only if it is told of an overflow in the stream.
-        if is_overflow(error) and user_agent.lower().startswith("codex"):
-            return writers.Translated(self, {}).fail(error)
-        return None
-
 
 def _has_format(body: Json) -> bool:
     wanted = as_object(as_object(body.get("text")).get("format"))

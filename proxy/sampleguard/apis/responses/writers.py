@@ -27,8 +27,8 @@ class Translated(BlockWriter):
         self,
         api: Api,
         body: Json,
-        item_heads: Mapping[str, Json] = {},
-        recent: RecentAnswers | None = None,
+        item_heads: Mapping[str, Json],
+        recent: RecentAnswers | None,
     ) -> None:
         super().__init__(api)
         self._api = api
