@@ -174,6 +174,25 @@ async def test_an_answer_can_be_referred_to_unless_store_was_false(pair, store):
         assert upstream.bodies[1]["messages"][1] == {"role": "assistant", "content": "Twelve."}
 
 
+@pytest.mark.parametrize("caller_leaves", [False, True])
+async def test_half_an_answer_can_be_referred_to(pair, caller_leaves):
+    ending = asyncio.Event() if caller_leaves else CUT
+    half = chunk(content="Half")
+    upstream, caller = await pair(script=lambda _: stream(half, ending), translate=True)
+    asked = {"model": "smol", "input": "Hi", "stream": True}
+    async with caller.sdk() as sdk, await sdk.responses.create(**asked) as events:
+        while (event := await anext(events)).type != "response.output_text.delta":
+            pass
+        if not caller_leaves:
+            with pytest.raises(openai.APIError):
+                await anext(events)
+    await until(lambda: not upstream.busy)
+    upstream.script = says("Twelve.")
+    reference = {"type": "item_reference", "id": event.item_id}
+    assert (await ask(caller, "responses", input=[*HI, reference, *HI])).status == 200
+    assert upstream.bodies[-1]["messages"][1] == {"role": "assistant", "content": "Half"}
+
+
 async def test_messages_in_the_chat_form(pair):
     upstream, caller = await pair(translate=True)
     source = {"type": "base64", "media_type": "image/png", "data": "AAAA"}

@@ -43,6 +43,9 @@ class Writer:
     def fail(self, error: ApiError) -> bytes:
         return self._error_frame(error)
 
+    def release(self) -> None:
+        """Called last for a stream, whether it ended, failed or lost its caller."""
+
 
 @dataclass(frozen=True)
 class Translation:

@@ -173,6 +173,8 @@ class Handler:
                 if stream.response is None or isinstance(caught, ConnectionError):
                     raise
                 ending = writer.fail(self._note(record, caught))
+            finally:
+                writer.release()
             await events.aclose()  # The slot is free while a slow caller reads the rest.
             response = await stream.end(ending)
         record.status = 200

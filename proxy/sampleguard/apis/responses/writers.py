@@ -125,6 +125,9 @@ class Translated(BlockWriter):
         self._response |= {"status": "failed", "error": {"code": code, "message": error.message}}
         return frames + self._frame("failed", response=self._response)
 
+    def release(self) -> None:
+        self.close_block()  # This keeps half an answer, to which the next turn may refer.
+
     def _add_item(self, item: Json) -> bytes:
         self._place = {"item_id": item["id"], "output_index": len(self._output)}
         self._output.append(item | {"status": "in_progress"})
