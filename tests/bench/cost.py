@@ -4,15 +4,18 @@ python -m tests.bench.cost [--vllm-router PROGRAM] [--litellm PROGRAM]
 """
 
 import argparse
+import asyncio
 import contextlib
 import json
 import os
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+import aiohttp
 import psutil
 import uvloop
 
@@ -23,6 +26,13 @@ from tests.support.programs import free_port, nginx_server, serving, started
 
 YARDSTICK = "aiohttp, doing nothing"
 COLUMNS = ("µs a request", "µs a token", "µs a token of reasoning", "ms a 4 MB image")
+IN_FRONT_OF_OPENARC = "sampleguard, in front of OpenArc"
+TOOL = {"name": "tide", "parameters": {"type": "object", "properties": {}}}
+TOOLS = {
+    "chat/completions": {"type": "function", "function": TOOL},
+    "responses": {"type": "function", **TOOL},
+    "messages": {"name": TOOL["name"], "input_schema": TOOL["parameters"]},
+}
 
 
 def proxies(options, server, openarc, folder):
@@ -31,7 +41,7 @@ def proxies(options, server, openarc, folder):
     command = [sys.executable, "-m", "tests.bench.do_nothing", port, server.url]
     yield YARDSTICK, started(command, port), 1
     yield "sampleguard", serving(server.url), 1
-    yield "sampleguard, in front of OpenArc", serving(openarc.url, "--concurrency", "0"), 1
+    yield IN_FRONT_OF_OPENARC, serving(openarc.url, "--concurrency", "0"), 1
 
     port = free_port()
     site = f"""upstream u {{ server 127.0.0.1:{server.port}; keepalive 32; }}
@@ -68,6 +78,55 @@ async def one_round(proxy, server, less):
     return [*costs, (waits[0] - waits[1]) * 1e3]
 
 
+def stream_in(route, tokens, **fields):
+    body = json.loads(loads.stream(tokens, 0.004, **fields))
+    system, user = body.pop("messages")
+    if route == "responses":
+        body["max_output_tokens"] = body.pop("max_tokens")
+        return body | {"input": [system, user]}
+    return body | {"messages": [system, user]}
+
+
+async def first_token(session, url, body):
+    """Reads a stream to its end. Returns the seconds until its first word."""
+    began, seconds = time.perf_counter(), None
+    async with session.post(url, json=body) as response:
+        async for data in response.content.iter_any():
+            assert b"event: error" not in data, data
+            if seconds is None and b"The" in data:
+                seconds = time.perf_counter() - began
+    assert seconds, response.status
+    return seconds
+
+
+async def one_api(route, running):
+    """The cost of a token and of a token of reasoning, and the wait with a tool offered."""
+    url, costs, tokens = f"{running.url}/v1/{route}", [], 200
+    async with aiohttp.ClientSession() as session:
+        for thinks in (False, True):
+            body, before = stream_in(route, tokens, thinks=thinks), loads.cpu_seconds(running)
+            await asyncio.gather(*(first_token(session, url, body) for _ in range(6)))
+            costs += [(loads.cpu_seconds(running) - before) / (6 * tokens) * 1e6]
+        body = stream_in(route, 20, tools=[TOOLS[route]])
+        waits = [await first_token(session, url, body) for _ in range(5)]
+    return [*costs, median(waits) * 1e3]
+
+
+async def compare_apis(proxy, openarc, count):
+    """On OpenArc the proxy splits out the reasoning, so it rewrites each chat token of that."""
+    rounds = defaultdict(list)
+    for _ in range(count):
+        rounds["bare"].append(await one_api("chat/completions", openarc))
+        for route in TOOLS:
+            rounds[route].append(await one_api(route, proxy))
+    results = {name: list(map(median, zip(*each, strict=True))) for name, each in rounds.items()}
+    rewritten = results["chat/completions"][1]
+    table("On OpenArc (times a rewritten chat token)", *COLUMNS[1:3], "ms to a token, with tools")
+    row("chat/completions, with no proxy", "", "", f"{results.pop('bare')[-1]:.1f}")
+    for route, (*costs, wait) in results.items():
+        row(route, *(f"{cost:.1f} ({cost / rewritten:.2f})" for cost in costs), f"{wait:.1f}")
+
+
 async def main(options):
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -89,6 +148,7 @@ async def main(options):
         for _ in range(options.rounds):
             for name, (proxy, less) in running.items():
                 rounds[name].append(await one_round(proxy, server, less))
+        await compare_apis(running[IN_FRONT_OF_OPENARC][0], openarc, options.rounds)
 
     table("Proxy", *COLUMNS, "ms of added latency", "MB at rest")
     results = {name: list(map(median, zip(*each, strict=True))) for name, each in rounds.items()}
