@@ -34,7 +34,7 @@ async def examine(upstream, *flags):
             {"randomness": BROKEN, "temperature": BROKEN, "greedy": WORKS}
             | dict.fromkeys(["seed", "top_k", "top_p", "min_p"], UNSURE),
         ),
-        (models.nan_logits, 0, {"sane_output": BROKEN} | dict.fromkeys(ESSENTIAL, UNSURE)),
+        (models.nan_logits, 1, {"sane_output": BROKEN} | dict.fromkeys(ESSENTIAL, UNSURE)),
     ],
 )
 async def test_each_fault_shows_in_its_rows(server, script, status, expected):

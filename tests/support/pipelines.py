@@ -1,5 +1,6 @@
 """Real pipelines, each with a fault that users have reported."""
 
+import json
 import random
 
 import numpy as np
@@ -40,6 +41,31 @@ def with_nan_logits(folder):
         return weights
 
     return _altered(folder / "nan.gguf", alter)
+
+
+def with_one_token(folder, token):
+    """Whatever the prompt, this token wins: the layers add nothing, and its vector is longest."""
+    vocabulary = json.loads((smollm2.download() / "tokenizer.json").read_bytes())["model"]["vocab"]
+
+    def alter(name, weights):
+        if name in ("token_embd.weight", "output_norm.weight"):
+            weights = np.ones_like(weights)
+        if name == "token_embd.weight":
+            weights[vocabulary[token]] = 2
+        return weights * 0 if "attn_output" in name or "ffn_down" in name else weights
+
+    return _altered(folder / f"token-{vocabulary[token]}.gguf", alter)
+
+
+class DeadWhenLong:
+    """Gives prompts of over 1,000 characters to the dead pipeline."""
+
+    def __init__(self, healthy, dead):
+        self._healthy, self._dead = healthy, dead
+
+    def generate(self, body, write):
+        long = len(str(body["messages"])) > 1000
+        return (self._dead if long else self._healthy).generate(body, write)
 
 
 def with_sharp_logits(folder):

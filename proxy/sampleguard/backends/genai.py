@@ -7,8 +7,8 @@ _IGNORED = fields("stop n logit_bias logprobs top_logprobs response_format")
 _VALIDATION_ERRORS = ("generation_config.cpp", "When 'do_sample' is true", "openvino_genai")
 
 NAN_REMEDY = (
-    "The logits are NaN, as Gemma 3's are at a GPU's default f16. Load the model with "
-    "INFERENCE_PRECISION_HINT=f32 and int8 weights (on an A770, int4 did not compile at f32)."
+    "Load the model with INFERENCE_PRECISION_HINT=f32 and int8 weights "
+    "(on an A770, int4 did not compile at f32)."
 )
 
 

@@ -6,7 +6,15 @@ from functools import partial
 
 from sampleguard.codec import Json
 from sampleguard.doctor.subject import Result, Subject
-from sampleguard.watch.probes import HOT, ProbeReply, chat, distinct, each_seed, seed_pairs
+from sampleguard.watch.probes import (
+    HOT,
+    ProbeReply,
+    chat,
+    dead_output,
+    distinct,
+    each_seed,
+    seed_pairs,
+)
 
 # A positive top_k, since servers disagree on how to say "off".
 _HOT: Json = HOT | {"top_k": 100, "max_tokens": 8}
@@ -17,8 +25,11 @@ _STEADY: Json = {"temperature": 0.001, "top_k": 1, "seed": 1, "max_tokens": 16}
 
 async def sane_output(subject: Subject) -> Result:
     reply = await subject.ask(_STEADY)
-    if reply.garbage and not (subject.thinks_unasked and (await subject.ask(_HOT)).text == ""):
-        return Result("broken", reply.garbage)
+    dead = await dead_output(subject.ask, _STEADY, reply)
+    may_be_hidden = subject.thinks_unasked and not (reply.text or reply.ended_at_once)
+    if dead and not (may_be_hidden and (await subject.ask(_HOT)).text == ""):
+        symptom, seen = dead
+        return Result("broken", seen, symptom=symptom)
     return Result("works", "it writes text") if reply.text else Result("inconclusive", "no text")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sampleguard.apis import CHAT
-from sampleguard.backends import Backend, genai
+from sampleguard.backends import Backend, dead_output, genai
 from sampleguard.codec import Json
 from sampleguard.doctor.checks import CHECKS, ESSENTIAL, SAMPLED
 from sampleguard.doctor.subject import Decided, Result, Subject
@@ -14,7 +14,6 @@ from sampleguard.sampling import Request
 from sampleguard.watch.findings import REMEDIES
 
 _FINDINGS = {
-    "sane_output": "degenerate",
     "randomness": "frozen",
     "temperature": "frozen",
     "seed": "seed_ignored",
@@ -40,7 +39,8 @@ class Report:
 
     @property
     def failed(self) -> bool:
-        return any(c.name in ESSENTIAL and c.guarded.verdict == "broken" for c in self.checks)
+        decisive = (*ESSENTIAL, "sane_output")
+        return any(c.name in decisive and c.guarded.verdict == "broken" for c in self.checks)
 
     def as_json(self) -> Json:
         return {
@@ -138,6 +138,8 @@ def _remedy(name: str, bare: Subject, guarded: Subject) -> str | None:
         return "sampleguard fixes this." if fixed else None
     if _PIPELINE_ERROR in result.evidence and not backend.known:
         return "The server hands values straight to a pipeline: use --backend genai."
+    if result.symptom:
+        return dead_output.remedy(backend, guarded.model, result.symptom)
     if kind := _FINDINGS.get(name):
         return backend.remedies.get(kind) or REMEDIES[kind]
     if name in backend.apis[CHAT.name]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from sampleguard.backends.base import ANYTHING
+from sampleguard.backends.dead_output import Symptom
 from sampleguard.codec import Json, encode
 from sampleguard.generation.pipeline import Pipeline
 from sampleguard.generation.probing import thinking_off, without_rules
@@ -18,6 +19,7 @@ class Result:
     verdict: Verdict
     evidence: str
     replies: list[str] = field(default_factory=list)
+    symptom: Symptom | None = None
 
 
 class Decided(Exception):
@@ -32,6 +34,7 @@ class Subject:
         """With `spare`, nothing is sent that is known to harm this kind of server."""
         self.guarded = guarded
         self.backend = request.backend
+        self.model = request.model
         self.seeds = seeds(3)
         self.results: dict[str, Result] = {}
         self.bare: dict[str, Result] = {}

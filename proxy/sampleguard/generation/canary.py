@@ -145,6 +145,8 @@ class Canary:
         for finding in outcome.found:
             self.findings.report(model, finding)
         for kind in outcome.refuted:
+            if kind == "degenerate" and self._keep_for_long_prompts(model, outcome):
+                continue
             alike = seeded if kind == "frozen" else True
             self.findings.clear(model, kind, "the canary found nothing wrong", seeded=alike)
             self.passive.clear(model, kind, seeded=seeded)
@@ -154,6 +156,15 @@ class Canary:
             schedule.seeded = None
         found = [finding.kind for finding in outcome.found]
         log.info("canary", model=model, found=found, refuted=outcome.refuted)
+
+    def _keep_for_long_prompts(self, model: str, outcome: Outcome) -> bool:
+        """The canary's prompt is short, so it cannot refute what only long prompts showed."""
+        suspicion = self.passive.probe_gave_text(model, outcome.prompt_tokens)
+        if suspicion:
+            if self.findings.confirmed(model, "degenerate"):
+                self.findings.clear(model, "degenerate", "a short prompt gives text")
+            self.findings.report(model, suspicion)
+        return suspicion is not None
 
 
 class _NotInUseError(Exception):

@@ -17,7 +17,7 @@ from sampleguard.sampling.values import derived_seed
 _NOTES = "These are your notes so far:\n\n{}\n\nThere is no more time to think. Answer now."
 
 
-class _Merger:
+class Merger:
     """Gives the events of several generations one id, and their usage one sum."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class _Merger:
 
 async def choices(inner: Generate, plan: Plan, context: Context) -> Events:
     """One generation for each prompt and choice, in turn, with seeds derived from the reply's."""
-    request, seed, merger = plan.request, plan.sampling.seed, _Merger()
+    request, seed, merger = plan.request, plan.sampling.seed, Merger()
     prompts = [prompt for prompt in plan.prompts or [None] for _ in range(plan.choices)]
     for index, prompt in enumerate(prompts):
         body = {name: value for name, value in request.body.items() if name != "n"}
@@ -69,13 +69,12 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
     cut the answer too, so the answer is held back until it is known to be whole.
     """
     assert plan.budget
-    fixed = {} if plan.sampling.seed is None else {"seed": plan.sampling.seed}
     first = plan
     if not can_stop:
-        limited = await plan_for(plan.request, fixed | {"max_tokens": plan.budget})
+        limited = await plan_for(plan.request, _same_seed(plan) | {"max_tokens": plan.budget})
         first = amend(limited, budget=plan.budget)
 
-    merger, notes = _Merger(), []
+    merger, notes = Merger(), []
     held: list[Event] = []
     answering = out_of_time = False
     try:
@@ -100,11 +99,8 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
         raise
 
     if out_of_time:
-        if plan.limit:
-            fixed["max_tokens"] = max(plan.limit - merger.spent, 1)
+        second = await answer_from_notes(plan, "".join(notes), merger.spent)
         merger.end_generation()
-        request = amend(plan.request, body=_with_notes(plan.request.body, "".join(notes)))
-        second = await plan_for(request, fixed, answer_now=True)
         async with aclosing(inner(second, context)) as events:
             async for event in events:
                 yield merger.take(event, *event.deltas)
@@ -112,6 +108,17 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
         for event in held:
             yield event
     yield merger.end_generation()
+
+
+async def answer_from_notes(plan: Plan, notes: str, spent: int) -> Plan:
+    """The plan that asks for the answer with thinking off, within what is left of the limit."""
+    limit = {"max_tokens": max(plan.limit - spent, 1)} if plan.limit else {}
+    request = amend(plan.request, body=_with_notes(plan.request.body, notes))
+    return await plan_for(request, _same_seed(plan) | limit, answer_now=True)
+
+
+def _same_seed(plan: Plan) -> dict[str, int]:
+    return {} if plan.sampling.seed is None else {"seed": plan.sampling.seed}
 
 
 def _with_notes(body: Json, notes: str) -> Json:

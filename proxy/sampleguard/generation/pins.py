@@ -141,7 +141,7 @@ class Pins:
             all(delta.finish in _WHOLE for delta in reply.deltas)
             and any(d.content.strip() or d.reasoning.strip() or d.calls for d in reply.deltas)
             and not _has_fault(plan, events)
-            and "call_as_text" not in context.report.faults
+            and {"call_as_text", "loop"}.isdisjoint(context.report.faults)
             and not self._watch.is_degenerate(plan.request.model)
         )
         return Answer(body, streamed, cors), sound

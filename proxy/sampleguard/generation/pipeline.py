@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 
 from sampleguard.apis import CHAT, Api
 from sampleguard.codec import Json, as_text
-from sampleguard.generation import fanout, limits, probing, replies, retries
+from sampleguard.generation import fanout, limits, loops, probing, replies, retries
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.pins import Pins
 from sampleguard.generation.planning import tokens_in
@@ -43,6 +43,7 @@ class Pipeline:
     def generate(self, plan: Plan, context: Context) -> Events:
         request, settings, owner = plan.request, plan.request.policy.settings, Owner(self._sender)
         rewritten = not plan.relayed
+        stops_loops = rewritten and settings.stop_loops and not plan.body.get("echo")
         cancels = request.backend.cancels
         can_stop = cancels and plan.asks_for_stream and not self._sender.settings.drains(cancels)
         middleware = (  # From the outside in, each with whether this plan needs it.
@@ -52,7 +53,9 @@ class Pipeline:
             (fanout.choices, plan.choices > 1 or len(plan.prompts) > 1),
             (retries.retry, rewritten and settings.retries and not plan.sampling.greedy),
             (partial(fanout.budget, can_stop=can_stop), plan.budget),
+            (loops.answer, stops_loops and plan.mode.thinks),
             (self._watch.watch, not context.probe),
+            (loops.cut, stops_loops),
             (self._replies.repair, rewritten),
             (limits.fit, request.backend.refuses_long_limit and not plan.verbatim),
         )

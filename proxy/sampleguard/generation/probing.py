@@ -15,7 +15,7 @@ def summary(plan: Plan, events: list[Event]) -> ProbeReply:
     first = reply.deltas[0] if reply.deltas else Delta()
     if not tokens and first.finish == "length":
         tokens = plan.limit or 0
-    return ProbeReply(first, tokens, len(reply.deltas))
+    return ProbeReply(first, tokens, len(reply.deltas), reply.usage.prompt if reply.usage else 0)
 
 
 def without_rules(policy: Policy) -> Policy:

@@ -5,9 +5,11 @@ from contextlib import aclosing
 
 import structlog
 
-from sampleguard.backends import Backend
+from sampleguard.backends import Backend, dead_output
 from sampleguard.backends.causes import explain
+from sampleguard.backends.dead_output import Symptom
 from sampleguard.events import Delta, Event, Usage, join
+from sampleguard.generation.loops import can_answer
 from sampleguard.generation.middleware import Context, Events, Generate, Report
 from sampleguard.models.profile import Profile
 from sampleguard.sampling import Plan
@@ -48,6 +50,7 @@ class Watch:
         self._monitor = monitor
         self._findings = findings
         self._passive = passive
+        findings.remedy_for = self._remedy_for
 
     async def watch(self, inner: Generate, plan: Plan, context: Context) -> Events:
         transcript = Transcript()
@@ -99,8 +102,13 @@ class Watch:
                 caution.evidence,
                 ignored_fields=frozenset({"seed"} if caution.kind == "seed_ignored" else ()),
                 standing=True,
+                symptom="noise" if caution.kind == "degenerate" else None,
             )
             self._findings.report(model, finding)
+
+    def _remedy_for(self, model: str, symptom: Symptom) -> str:
+        backend = self._monitor.backend
+        return dead_output.remedy(backend, model, symptom) if backend else ""
 
     def _judge(self, plan: Plan, report: Report, transcript: Transcript) -> None:
         name = self._monitor.name_of(plan.request.model)
@@ -112,11 +120,14 @@ class Watch:
             tokens = transcript.tokens_of(reply)
             faults = faults_of(reply, tokens, plan.request.body)
             if plan.budget and reply.finish == "length":  # The answer is yet to come.
-                faults = [fault for fault in faults if fault == "loop"]
+                faults = [fault for fault in faults if fault in ("loop", "salad")]
+            elif "loop" in faults and not reply.content and can_answer(plan, tokens):
+                faults = ["loop"] if reply.finish == "length" else faults
             for fault in faults:
                 report.note_fault(fault)
             if at == 0:  # The choices of one generation share a seed.
-                seen = fingerprint(plan, reply, tokens)
+                prompt_tokens = transcript.usage.prompt if transcript.usage else 0
+                seen = fingerprint(plan, reply, tokens, prompt_tokens)
                 if outcome := self._passive.see(model, seen, plan.sampling, faults):
                     report.repeats.append(outcome)
         if model:

@@ -70,14 +70,16 @@ def emulate(
     callers_budget: int | None,
 ) -> Emulated:
     budget = _budget(draft, callers_budget, sampling.limit(draft.backend)) if thinks else None
-    choices = _choices(draft, asked.get("n"), greedy=sampling.greedy, budgeted=bool(budget))
+    settings = draft.policy.settings
+    ends_thinking = bool(budget or (thinks and settings.stop_loops and settings.reasoning.can_stop))
+    choices = _choices(draft, asked.get("n"), greedy=sampling.greedy, budgeted=ends_thinking)
     stops, ends_early = _stop(draft, asked.get("stop"), thinks=bool(thinks))
     unfence = not draft.api.raw_prompt and _json(draft)
     _streaming(
         draft,
         wanted=stream,
-        needed_for="budget" if budget else "stop",
-        needed=ends_early or bool(budget and draft.backend.cancels),
+        needed_for="budget" if budget else "stop" if ends_early else "stop_loops",
+        needed=ends_early or settings.stop_loops or bool(budget and draft.backend.cancels),
         pinned=sampling.reproducible(draft.policy) == "pinned",
     )
     return Emulated(stops, choices, budget, unfence)

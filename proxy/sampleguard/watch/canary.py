@@ -9,6 +9,7 @@ from sampleguard.watch.probes import (
     Ask,
     ProbeReply,
     chat,
+    dead_output,
     distinct,
     each_seed,
     seed_pairs,
@@ -25,6 +26,7 @@ class Outcome:
 
     found: list[Finding] = field(default_factory=list)
     refuted: list[Kind] = field(default_factory=list)
+    prompt_tokens: int = 0
 
 
 async def run_canary(ask: Ask, *, seeded: bool, may_hide_text: bool = False) -> Outcome:
@@ -33,13 +35,17 @@ async def run_canary(ask: Ask, *, seeded: bool, may_hide_text: bool = False) -> 
     hot: Json = chat() | HOT | {"top_k": 0, "max_tokens": TOKENS}
     a, b, c, *spare = seeds(6) if seeded else [None] * 6
     # Greedy goes first, so that the others all run with a warm prompt cache.
-    greedy = await ask(chat() | {"temperature": 0, "max_tokens": TOKENS})
+    cold: Json = chat() | {"temperature": 0, "max_tokens": TOKENS}
+    greedy = await ask(cold)
+    outcome.prompt_tokens = greedy.prompt_tokens
     replies = await each_seed(ask, hot, (a, a, b, c, a))
     any_text = any(reply.text.strip() for reply in replies)
 
-    if greedy.garbage and (any_text or not may_hide_text):
-        evidence = f"A greedy probe gave {greedy.garbage}."
-        outcome.found.append(Finding("degenerate", "confirmed", evidence))
+    hidden = may_hide_text and not (any_text or greedy.text.strip() or greedy.ended_at_once)
+    if not hidden and (dead := await dead_output(ask, cold, greedy)):
+        symptom, seen = dead
+        evidence = f"A greedy probe gave {seen}."
+        outcome.found.append(Finding("degenerate", "confirmed", evidence, symptom=symptom))
         return outcome
     if greedy.text.strip():
         outcome.refuted.append("degenerate")

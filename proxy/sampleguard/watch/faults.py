@@ -2,11 +2,12 @@
 
 import re
 
-from sampleguard.codec import Json, as_object, decode
+from sampleguard.codec import Json, as_object, as_objects, decode
 from sampleguard.events import Delta
 from sampleguard.reply.arguments import offered_tools
 from sampleguard.reply.schemas import violates
 from sampleguard.reply.tables import has_stray_cell
+from sampleguard.watch.loops import looping_passage
 
 FAULTS = (
     *("empty", "loop", "unanswered", "broken_table", "salad", "invalid_json"),
@@ -15,13 +16,11 @@ FAULTS = (
 UNUSABLE = frozenset(FAULTS) - {"broken_table", "control_token"}
 """The faults for which a caller would ask again."""
 
-_LOOP_SPAN = 240
-_LOOP_REPEATS = 4
-_LONGEST_PERIOD = 2000
-_STRUCTURE = re.compile(
-    r"^\s*(\||[-*+]\s|\d+[.)]\s)|^( {4}|\t)|[{};]\s*$|[\]}],|</\w+>", re.MULTILINE
-)
 _SALAD = re.compile(r"[!-`{-~]{10,}")
+_RESERVED = r"<(?:unused|reserved|extra_id|special|pad|unk|mask)\w*>|<\|\w+\|>|\[(?:pad|unk)\d*\]"
+_DEAD = re.compile(rf"(?:!\s*){{8,}}|(?:(?:{_RESERVED})\s*){{3,}}", re.IGNORECASE)
+_RULES_AND_DIGITS = frozenset("-=_*~#.─━═0123456789")
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 def faults_of(reply: Delta, tokens: int, request: Json) -> list[str]:
@@ -34,13 +33,16 @@ def faults_of(reply: Delta, tokens: int, request: Json) -> list[str]:
     wants_json = wanted.get("type") in ("json_object", "json_schema")
     schema = as_object(wanted.get("json_schema")).get("schema") or wanted.get("schema") or {}
     if not reply.content.strip() and not reply.reasoning.strip():
-        # No text is normal for one token (EOS), or a few (a stop string, an empty think block).
-        return ["empty"] if tokens > 4 or (tokens > 1 and reply.finish == "length") else []
+        if tokens <= 1:
+            return ["empty"] if reply.finish == "stop" and _expects_text(request) else []
+        # No text is normal for a few tokens: a stop string, or an empty think block.
+        return ["empty"] if tokens > 4 or reply.finish == "length" else []
     text = reply.content or reply.reasoning
+    dead = _is_dead(text.strip(), tokens, reply.finish)
     seen = {
         "unanswered": not reply.content,
-        "loop": loops(text),
-        "salad": is_salad(text, tokens),
+        "loop": not dead and bool(looping_passage(text)),
+        "salad": dead or is_salad(text, tokens),
         "broken_table": has_stray_cell(reply.content),
         "invalid_json": wants_json and _is_invalid(reply.content, schema),
     }
@@ -55,22 +57,24 @@ def _is_invalid(text: str, schema: Json | None) -> bool:
         return True
 
 
-def loops(text: str) -> bool:
-    """Whether the text ends in one passage of prose, said over and over."""
-    if len(text) < _LOOP_SPAN:
+def _expects_text(request: Json) -> bool:
+    """A stop string or a limit may leave no text, and after a tool there may be none to write."""
+    if request.get("stop") or request.get("stop_sequences") or 1 in map(request.get, _LIMITS):
         return False
-    tail = text[-_LONGEST_PERIOD * _LOOP_REPEATS :].rstrip()
-    ending, end = tail[-48:], len(tail) - 1
-    for _ in range(4):  # The ending may also recur within the repeated passage.
-        if (before := tail.rfind(ending, 0, end)) < 0:
-            return False
-        period, end = len(tail) - len(ending) - before, before + len(ending) - 1
-        span = max(period * _LOOP_REPEATS, _LOOP_SPAN)
-        if span <= len(tail) and tail[-span:-period] == tail[period - span :]:
-            lines = tail[-span:].partition("\n")[2].rpartition("\n")[0] or tail[-span:]
-            in_code = text.count("```") % 2 == 1
-            return not in_code and any(map(str.isalpha, lines)) and not _STRUCTURE.search(lines)
-    return False
+    if isinstance(request.get("input"), str):
+        return True
+    turns = request.get("messages") or request.get("input")
+    last = as_object(turns[-1]) if isinstance(turns, list) and turns else {}
+    parts = as_objects(last.get("content"))
+    return last.get("role") == "user" and all(part.get("type") != "tool_result" for part in parts)
+
+
+def _is_dead(text: str, tokens: int, finish: str | None) -> bool:
+    """Nothing but `!` (token 0 in many vocabularies), reserved tokens, or one other character."""
+    if _DEAD.fullmatch(text):
+        return True
+    endless = finish == "length" and min(tokens, len(text)) >= 16
+    return endless and text[0] not in _RULES_AND_DIGITS and not text.strip(text[0])
 
 
 def is_salad(text: str, tokens: int) -> bool:

@@ -14,6 +14,7 @@ from typing import Literal, TypeAlias, get_args
 import structlog
 
 from sampleguard.backends.base import for_model
+from sampleguard.backends.dead_output import Symptom
 
 log = structlog.get_logger()
 
@@ -37,7 +38,7 @@ REMEDIES: Mapping[str, str] = {
         "`reproducible: pinned` in the model's policy."
     ),
     "degenerate": (
-        "The logits are probably NaN. Run the model at a higher precision, or convert it again."
+        "The logits are probably NaN. Try a higher precision, another device or another conversion."
     ),
     "model_unloaded": "Load the model again.",
     "stalled": "Restart the server. If it is only slow, raise --timeout.",
@@ -61,6 +62,10 @@ class Finding:
     """The request fields that it shows to have no effect."""
     standing: bool = False
     """Whether it comes from what the server reports about the model, and not from replies."""
+    symptom: Symptom | None = None
+    """For `degenerate`, what was seen."""
+    remedy: str = ""
+    """One that fits this evidence, in place of the usual one for its kind."""
     since: float = field(default_factory=time.time)
     renewed: float = 0
 
@@ -74,6 +79,7 @@ class Findings:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.remedies: Mapping[str, str] = {}
         """The backend's remedies, which override REMEDIES."""
+        self.remedy_for: Callable[[str, Symptom], str] = lambda model, symptom: ""
         self._clock = clock
         self._found: dict[str, dict[Kind, Finding]] = {}
 
@@ -85,6 +91,8 @@ class Findings:
         changed = not known or known.level != finding.level
         if known:
             finding.since, finding.standing = known.since, known.standing or finding.standing
+        if finding.symptom:
+            finding.remedy = self.remedy_for(model, finding.symptom)
         finding.renewed = self._clock()
         self._found.setdefault(model, {})[finding.kind] = finding
         if changed:
@@ -136,5 +144,7 @@ class Findings:
         return {field for finding in self.of(model) for field in finding.ignored_fields}
 
     def remedy(self, model: str, finding: Finding) -> str:
-        remedy = for_model(self.remedies.get(finding.kind) or REMEDIES[finding.kind], model)
+        remedy = for_model(
+            finding.remedy or self.remedies.get(finding.kind) or REMEDIES[finding.kind], model
+        )
         return remedy if finding.seeded else _UNSEEDED + remedy

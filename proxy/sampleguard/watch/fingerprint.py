@@ -30,20 +30,25 @@ class Fingerprint(Struct, frozen=True, gc=False):
     reply: int
     head: int
     tokens: int
+    prompt_tokens: int
+    """The server's count, or else an estimate. 0 if the prompt has an image and no count."""
+    has_text: bool
 
 
-def fingerprint(plan: Plan, reply: Delta, tokens: int) -> Fingerprint:
+def fingerprint(plan: Plan, reply: Delta, tokens: int, prompt_tokens: int) -> Fingerprint:
     body = plan.body
-    prompt = [plan.request.model, plan.route.name, *map(body.get, _PROMPT)]
+    prompt = encode([plan.request.model, plan.route.name, *map(body.get, _PROMPT)])
     settings = [(name, body[name]) for name in sorted(body.keys() - _NOT_SETTINGS)]
     text = text_of(reply)
     return Fingerprint(
-        prompt=_hash(encode(prompt)),
+        prompt=_hash(prompt),
         settings=_hash(encode([settings, plan.stops])),
         seed=plan.sampling.seed,
         reply=_hash(text.encode()),
         head=_hash(text[:HEAD].encode()),
         tokens=tokens,
+        prompt_tokens=prompt_tokens or (0 if b"base64" in prompt else len(prompt) // 4),
+        has_text=bool(text.strip()),
     )
 
 

@@ -7,7 +7,7 @@ Recent fingerprints are kept in one LRU cache. Each model has counters, which `f
 - `seed_ignored`: suspected when a rerun with the same seed differs in its first tokens.
 - `greedy_drift`: suspected when a rerun differs otherwise, and confirmed by greedy reruns alone.
   A run of reruns that agree clears both this and `seed_ignored`.
-- `degenerate`: suspected after consecutive blank replies, and cleared by as many with text.
+- `degenerate`: suspected after a run of dead replies; see dead_replies.py.
 
 Only `greedy_drift` is confirmed here. The other suspicions go to `suspect`, for a probe to test.
 """
@@ -17,6 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from sampleguard.sampling.values import Sampling
+from sampleguard.watch.dead_replies import DeadReplies
 from sampleguard.watch.findings import Finding, Findings, Kind
 from sampleguard.watch.fingerprint import Fingerprint
 
@@ -28,7 +29,6 @@ _MAX_CREDIT = 4
 _TOO_LONG_FOR_CHANCE = 16
 _DRIFTS_TO_CONFIRM = 3
 _STEADY_TO_CLEAR = 50
-_BLANKS_TO_SUSPECT = 2
 
 
 @dataclass
@@ -55,8 +55,7 @@ class _Record:
     """Seeded reruns that agreed, minus those that differed in their first tokens."""
     drifts: int = 0
     steady: int = 0
-    blanks: int = 0
-    """Consecutive blank replies if positive; consecutive replies with text if negative."""
+    dead: DeadReplies = field(default_factory=DeadReplies)
 
 
 class PassiveDetector:
@@ -78,7 +77,7 @@ class PassiveDetector:
         blank = "empty" in faults or "salad" in faults
         prompt = hash((now.prompt, self._loads.get(model or "", 0)))
         if model:
-            self._see_health(model, blank)
+            self._see_health(model, now, blank)
         if model and (sampling.greedy or (sampling.chosen_seed and now.seed is not None)):
             key = hash((prompt, now.settings, "greedy" if sampling.greedy else now.seed))
             if earlier := self._remember(key, now, keep=1):
@@ -105,6 +104,12 @@ class PassiveDetector:
             record.cases[seeded] = _Evidence()
         elif kind == "seed_ignored":
             record.seed_works = True
+
+    def probe_gave_text(self, model: str, prompt_tokens: int) -> Finding | None:
+        """Returns the suspicion of `degenerate` that a short prompt cannot refute, if any."""
+        dead = self._record(model).dead
+        dead.see_probe_pass(prompt_tokens)
+        return dead.suspicion()
 
     def end_excuses(self, model: str) -> None:
         """Undo `clear`'s exemptions, so that the same evidence can raise a suspicion again."""
@@ -185,16 +190,17 @@ class PassiveDetector:
             )
             self._findings.report(model, Finding("greedy_drift", level, evidence))
 
-    def _see_health(self, model: str, blank: bool) -> None:
-        record = self._record(model)
-        record.blanks = max(record.blanks, 0) + 1 if blank else min(record.blanks, 0) - 1
-        if record.blanks >= _BLANKS_TO_SUSPECT:
-            evidence = f"{record.blanks} replies in a row spent tokens on no text, or on symbols."
-            self._report_suspicion(model, Finding("degenerate", "suspected", evidence))
-        elif record.blanks <= -_BLANKS_TO_SUSPECT:
+    def _see_health(self, model: str, now: Fingerprint, blank: bool) -> None:
+        dead = self._record(model).dead
+        if blank:
+            dead.see_dead(now.prompt_tokens, at_first_token=now.tokens <= 1 and not now.has_text)
+            if suspicion := dead.suspicion():
+                self._report_suspicion(model, suspicion)
+        elif now.has_text:  # An empty reply that has a reason is evidence neither way.
+            dead.see_text(now.prompt_tokens)
             known = self._findings.get(model, "degenerate")
             # Without top_k, NaN gives random words, which only a greedy probe tells from text.
-            if known and known.level == "suspected":
+            if dead.recovered and known and known.level == "suspected":
                 self._findings.clear(model, "degenerate", "replies have text")
 
     def _report_suspicion(self, model: str, finding: Finding) -> None:

@@ -4,11 +4,13 @@ None depends on the model understanding its prompt: at temperature 2, any health
 token is uncertain, so only the seed can make two replies agree.
 """
 
+import re
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from sampleguard.backends.dead_output import Symptom
 from sampleguard.codec import Json
 from sampleguard.events import Delta
 from sampleguard.watch.faults import faults_of
@@ -16,6 +18,7 @@ from sampleguard.watch.fingerprint import HEAD, text_of
 
 PROMPTS = ("Write a long and surprising story.", "List many unrelated words.")
 HOT: Json = {"temperature": 2, "top_p": 1, "min_p": 0}
+_ONE_TOKEN = re.compile(r"(\S{1,40}?)(?:\s*\1){11,}")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class ProbeReply:
     reply: Delta
     tokens: int
     choices: int = 1
+    prompt_tokens: int = 0
 
     @property
     def text(self) -> str:
@@ -35,15 +39,28 @@ class ProbeReply:
         return self.text[:HEAD]
 
     @property
+    def ended_at_once(self) -> bool:
+        return self.reply.finish == "stop" and self.tokens <= 1 and not self.text.strip()
+
+    @property
     def garbage(self) -> str | None:
         """What is wrong with it, if it looks like the output of NaN logits."""
         faults = faults_of(self.reply, self.tokens, {})
         if "empty" in faults:
             return f"{self.tokens} tokens and no text"
+        if _ONE_TOKEN.fullmatch(self.text.strip()):
+            return "one token over and over"
         return "symbols and no words" if "salad" in faults else None
 
 
 Ask: TypeAlias = Callable[[Json], Awaitable[ProbeReply]]
+
+
+async def dead_output(ask: Ask, fields: Json, reply: ProbeReply) -> tuple[Symptom, str] | None:
+    """What is wrong with `reply`, the greedy answer to `fields`. It may try a second prompt."""
+    if reply.ended_at_once and (await ask(fields | chat(1))).ended_at_once:
+        return "first_token", "an end at the first token, for each of two prompts"
+    return ("noise", reply.garbage) if reply.garbage else None
 
 
 def chat(prompt: int = 0) -> Json:

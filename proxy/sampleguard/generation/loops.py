@@ -1,0 +1,83 @@
+"""`stop_loops`: ends a reply that loops, and after a loop in the thinking asks for the answer.
+
+`cut` runs inside the watch, so that a reply that was cut is still judged. `answer` runs outside it.
+"""
+
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from sampleguard.events import Delta, Event, Usage
+from sampleguard.generation.fanout import Merger, answer_from_notes
+from sampleguard.generation.middleware import Context, Events, Generate, Report
+from sampleguard.generation.stages import prompts_in
+from sampleguard.reply.choices import Choices
+from sampleguard.sampling import Plan
+from sampleguard.watch.loops import LoopDetector, looping_passage, without_repeats
+
+
+class _Cut:
+    """The stage that ends one choice."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._reasoning, self._content = LoopDetector(), LoopDetector()
+        self._calling = False
+
+    def feed(self, delta: Delta, *, last: bool) -> Delta:
+        self._calling |= bool(delta.calls)
+        if last or self._calling:
+            return delta
+        if self._content.feed(delta.content) or self._reasoning.feed(delta.reasoning):
+            self._report.note_fault("loop")
+            return replace(delta, finish="length")
+        return delta
+
+
+async def cut(inner: Generate, plan: Plan, context: Context) -> Events:
+    choices = Choices(lambda index, whole: [_Cut(context.report)])
+    wanted, deltas = (plan.body.get("n") or 1) * len(prompts_in(plan)), 0
+    async with aclosing(inner(plan, context)) as events:
+        async for event in events:
+            deltas += event.has_text
+            yield choices.feed(event)
+            if choices.cut_short(wanted):
+                yield Event(usage=event.usage or Usage(completion=deltas), raw_json=event.raw_json)
+                return
+
+
+def can_answer(plan: Plan, spent: int) -> bool:
+    """Whether an answer is asked for if this generation's thinking loops after `spent` tokens."""
+    settings = plan.request.policy.settings
+    return (
+        settings.stop_loops
+        and not plan.relayed
+        and bool(plan.mode.thinks)
+        and settings.reasoning.can_stop
+        and (plan.body.get("n") or 1) == 1
+        and spent < (plan.limit or spent + 1)
+    )
+
+
+async def answer(inner: Generate, plan: Plan, context: Context) -> Events:
+    merger, notes = Merger(), []
+    answering = looped = False
+    async with aclosing(inner(plan, context)) as events:
+        async for event in events:
+            delta = event.deltas[0] if event.deltas else Delta()
+            notes.append(delta.reasoning)
+            answering = answering or bool(delta.content or delta.calls)
+            unfinished = merger.take(event, Delta(reasoning=delta.reasoning))
+            if delta.finish == "length" and not answering and can_answer(plan, merger.spent):
+                looped = bool(looping_passage("".join(notes)))
+            if not looped:
+                yield event
+            elif delta.reasoning:
+                yield unfinished
+    if looped:
+        second = await answer_from_notes(plan, without_repeats("".join(notes)), merger.spent)
+        merger.end_generation()
+        async with aclosing(inner(second, context)) as events:
+            async for event in events:
+                yield merger.take(event, *event.deltas)
+        yield merger.end_generation()
