@@ -51,7 +51,8 @@ class Handler:
     async def handle(
         self, request: web.BaseRequest, api: Api, refused: ApiError | None
     ) -> web.StreamResponse:
-        record, settings = RequestRecord(api), self._settings
+        record = RequestRecord(api, request.headers.get("User-Agent", ""))
+        settings = self._settings
         try:
             if refused:
                 raise refused
@@ -119,7 +120,7 @@ class Handler:
             plan = replace(plan, changes=[*plan.changes, Change(field, "mended", "half_character")])
         self._warnings.planned(plan)
 
-        record.seed = plan.sampling.seed
+        record.sent, record.seed = plan.sampling, plan.sampling.seed
         found = self._watch.ignored_fields(request.model)
         if found and plan.reproducible != "pinned":
             if not plan.sampling.greedy:

@@ -18,6 +18,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from sampleguard.generation.profiles import Profiles
 from sampleguard.generation.queue import Queue
 from sampleguard.policy.library import Policies
+from sampleguard.server.recent import Recent
 from sampleguard.settings import Settings
 from sampleguard.upstream.address import Address
 from sampleguard.upstream.monitor import UNKNOWN, ModelChange, Monitor
@@ -40,6 +41,13 @@ COUNTERS = {
     "reloads": ("Attempts to load a dropped or hung model again.", "outcome"),
     "tokens": ("Tokens read and written.", "kind"),
     "replays": ("Pinned requests, by whether their answer was stored.", "outcome"),
+}
+# These series start at 0 for each model, so that `increase()` sees their first step.
+_FROM_ZERO = {
+    "repeats": ("identical", "different"),
+    "reply_faults": FAULTS,
+    "retries": FAULTS,
+    "reloads": ("loaded", "failed"),
 }
 
 
@@ -67,6 +75,7 @@ class Metrics:
             name: defaultdict(int) for name in COUNTERS
         }
         """By counter, then by model and labels. One thread counts, so they need no lock."""
+        self.recent = Recent()
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -89,8 +98,7 @@ class Metrics:
         return model if model in self._labels else UNKNOWN
 
     def _counters(self) -> Iterator[Metric]:
-        # The rarer ones start at 0, so that `increase()` sees their first step.
-        for name, kinds in (("repeats", ("identical", "different")), ("reply_faults", FAULTS)):
+        for name, kinds in _FROM_ZERO.items():
             for labels in product(self._labels, kinds):
                 self.counts[name].setdefault(labels, 0)
         for name, (meaning, *names) in COUNTERS.items():

@@ -49,7 +49,7 @@ class Observer:
                 if refusal:
                     raise refusal
                 record.plan = self._plan = as_asked(request)
-                record.seed = self._plan.sampling.seed
+                record.sent, record.seed = self._plan.sampling, self._plan.sampling.seed
                 record.plan = await plan_for(request)
             except ApiError as error:
                 field = error.param if error.param in LOGGED_FIELDS else "body"

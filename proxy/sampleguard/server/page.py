@@ -2,11 +2,12 @@
 
 import base64
 import hashlib
-import html
 from datetime import datetime
 from pathlib import Path
 
 from sampleguard.codec import Json
+from sampleguard.server.markup import Markup, badge, tag
+from sampleguard.server.page_requests import request_rows
 
 _FRAME = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
 _SCRIPT = _FRAME.partition("<script>")[2].partition("</script>")[0]
@@ -22,12 +23,10 @@ _TABLES = (
     ("repeats", "Repeated prompts", "{outcome} reply"),
     ("ignored", "Sent, with no effect", "{field}"),
     ("reply_faults", "Reply faults", "{kind}"),
+    ("retries", "Sampled again", "{kind}"),
+    ("reloads", "Reloads", "{outcome}"),
     ("errors", "Refused or failed", "{reason}"),
 )
-
-
-class _Markup(str):
-    """HTML of our own. Any other string is text, and is escaped."""
 
 
 def page(status: Json) -> str:
@@ -35,11 +34,13 @@ def page(status: Json) -> str:
     worst_first = sorted(status["models"], key=lambda model: not model["findings"])
     models = [_model(model, up) for model in worst_first]
     if not models:
-        models = [_tag("section.faint", "The server has named no model yet.")]
-    return _FRAME.replace("<!-- status -->", "".join([_server(status), *models]))
+        models = [tag("section.faint", "The server has named no model yet.")]
+    rows = request_rows(status["recent_requests"], observing=status["mode"] == "observe")
+    text = _FRAME.replace("<!-- status -->", "".join([_server(status), *models]))
+    return text.replace("<!-- requests -->", "".join(rows))
 
 
-def _server(status: Json) -> _Markup:
+def _server(status: Json) -> Markup:
     server, queue = status["server"], status["queue"]
     name = " ".join(filter(None, (server["backend"] or "a server", server["version"])))
     about = f"In front of {name} at {server['url']}. "
@@ -50,15 +51,15 @@ def _server(status: Json) -> _Markup:
         notices += [_notice("warning", "Observing", "The changes below were only worked out.")]
     if error := status["policies"]["error"]:
         notices += [_notice("critical", "Policies not reloaded", error, "The last good ones stay.")]
-    heading = _tag("header", _tag("h1", "sampleguard"), _badge(*health))
-    return _tag("div", heading, _tag("p.faint", about), *notices)
+    heading = tag("header", tag("h1", "sampleguard"), badge(*health))
+    return tag("div", heading, tag("p.faint", about), *notices)
 
 
-def _model(model: Json, up: bool) -> _Markup:
+def _model(model: Json, up: bool) -> Markup:
     findings = model["findings"]
-    badges = [_badge(finding["severity"], finding["kind"]) for finding in findings]
+    badges = [badge(finding["severity"], finding["kind"]) for finding in findings]
     if not findings and model["listed"] and up:
-        badges = [_badge("good", "no findings") if model["requests"] else _badge("faint", "unused")]
+        badges = [badge("good", "no findings") if model["requests"] else badge("faint", "unused")]
     policy = f"policy {model['policy']}" if model["policy"] else "no policy"
     about = policy if model["listed"] else "requests for names that the server does not list"
     notices = (
@@ -71,44 +72,31 @@ def _model(model: Json, up: bool) -> _Markup:
         for finding in findings
     )
     tables = (_table(title, model[key], label) for key, title, label in _TABLES if model[key])
-    heading = _tag("header", _tag("h2", model["name"]), *badges, _tag("span.faint", about))
-    advice = (_tag("p.advice.faint", line) for line in model["advice"])
-    counts = _tag("div.counts", *_facts(model["facts"]), *tables)
-    return _tag("section", heading, *notices, *advice, counts)
+    heading = tag("header", tag("h2", model["name"]), *badges, tag("span.faint", about))
+    advice = (tag("p.advice.faint", line) for line in model["advice"])
+    counts = tag("div.counts", *_facts(model["facts"]), *tables)
+    return tag("section", heading, *notices, *advice, counts)
 
 
-def _facts(facts: list[Json]) -> list[_Markup]:
+def _facts(facts: list[Json]) -> list[Markup]:
     rows = [
-        _tag(
-            "tr", _tag("td", f"{each['fact']}: {each['value']}"), _tag("td.source", each["source"])
-        )
+        tag("tr", tag("td", f"{each['fact']}: {each['value']}"), tag("td.source", each["source"]))
         for each in facts
     ]
-    return [_tag("div", _tag("h3", "Known, and from where"), _tag("table", *rows))] if rows else []
+    return [tag("div", tag("h3", "Known, and from where"), tag("table", *rows))] if rows else []
 
 
 def _when(moment: str) -> str:
     return f"{datetime.fromisoformat(moment):%Y-%m-%d %H:%M} UTC"
 
 
-def _table(title: str, counts: list[Json], label: str) -> _Markup:
+def _table(title: str, counts: list[Json], label: str) -> Markup:
     rows = (
-        _tag("tr", _tag("td", label.format_map(each)), _tag("td", f"{each['count']:,}"))
+        tag("tr", tag("td", label.format_map(each)), tag("td", f"{each['count']:,}"))
         for each in sorted(counts, key=lambda each: -each["count"])
     )
-    return _tag("div", _tag("h3", title), _tag("table", *rows))
+    return tag("div", tag("h3", title), tag("table", *rows))
 
 
-def _notice(tone: str, title: str, *lines: str) -> _Markup:
-    return _tag(f"div.notice.{tone}", _tag("strong", title), *(_tag("p", line) for line in lines))
-
-
-def _badge(tone: str, text: str) -> _Markup:
-    return _tag(f"span.badge.{tone}", text)
-
-
-def _tag(selector: str, *children: str) -> _Markup:
-    name, *classes = selector.split(".")
-    styled = f' class="{" ".join(classes)}"' if classes else ""
-    inner = "".join(c if isinstance(c, _Markup) else html.escape(c) for c in children)
-    return _Markup(f"<{name}{styled}>{inner}</{name}>")
+def _notice(tone: str, title: str, *lines: str) -> Markup:
+    return tag(f"div.notice.{tone}", tag("strong", title), *(tag("p", line) for line in lines))

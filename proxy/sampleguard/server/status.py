@@ -8,7 +8,16 @@ from sampleguard.models import summary
 from sampleguard.server.metrics import COUNTERS, Metrics, Shown
 from sampleguard.upstream.monitor import UNKNOWN
 
-_COUNTERS = ("requests", "changes", "ignored", "errors", "repeats", "reply_faults")
+_COUNTERS = (
+    "requests",
+    "changes",
+    "ignored",
+    "errors",
+    "repeats",
+    "reply_faults",
+    "retries",
+    "reloads",
+)
 
 
 def status(shown: Shown, metrics: Metrics) -> Json:
@@ -35,6 +44,7 @@ def status(shown: Shown, metrics: Metrics) -> Json:
             }
             for model in dict.fromkeys([*monitor.states, *(model for model, _ in counts)])
         ],
+        "recent_requests": metrics.recent.as_json(),
     }
 
 
