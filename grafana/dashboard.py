@@ -8,6 +8,15 @@ from grafana_foundation_sdk.models import dashboard as kinds
 SOURCE = options.DataSourceRef("prometheus", "${datasource}")
 INSTANCE = 'instance=~"$instance"'
 MODEL = f'{INSTANCE}, model=~"$model"'
+INFO = f"sampleguard_info{{{INSTANCE}}}"
+SAME_PROXY = "on (job, instance)"
+# 0 for each proxy that cannot be scraped. It is known by its job's name, or by what it once said.
+DEAD = (
+    f'(up{{{INSTANCE}, job=~"(.*/)?sampleguard"}} '
+    f"or up{{{INSTANCE}}} and {SAME_PROXY} last_over_time({INFO}[1d])) == 0"
+)
+# 1 if no proxy is left to scrape, as when the only pod is gone.
+NO_PROXY = f"absent({INFO} or {DEAD})"
 
 
 def series(name, *matchers):
@@ -15,7 +24,20 @@ def series(name, *matchers):
 
 
 def rate(name, by, *matchers):
-    return f"sum by ({by}) (rate({series(name, *matchers)}[$__rate_interval]))"
+    """`rate()` misses the count that a series begins with, so a new series counts in full.
+
+    A series is new if its proxy started within the window, or was scraped without it at the
+    window's start. One that only comes back after a gap in scraping is not new.
+    """
+    now, window, seconds = (
+        series(name, *matchers),
+        "$__rate_interval",
+        "($__rate_interval_ms / 1000)",
+    )
+    started = f"time() - process_start_time_seconds{{{INSTANCE}}} < {seconds}"
+    appeared = f"({now} unless {now} offset {window}) and {SAME_PROXY} {INFO} offset {window}"
+    new = f"({now} and {SAME_PROXY} ({started})) or ({appeared})"
+    return f"sum by ({by}) (({new}) / {seconds} or rate({now}[{window}]))"
 
 
 def a_minute(name, by, *matchers):
@@ -92,15 +114,22 @@ ROWS = {
         tiles(
             "Findings",
             "What is wrong, and where. That proxy's /sampleguard/ page has evidence and remedy.",
-            {"{{model}} {{instance}}: {{kind}}": f"2 * ({GRAVE} > 0) or {series('finding')} > 0"},
+            {
+                "{{model}} {{instance}}: {{kind}}": f"2 * ({GRAVE} > 0) or {series('finding')} > 0",
+                "{{instance}}: proxy is down": f"2 + ({DEAD})",
+                "No proxy is scraped": f"2 * {NO_PROXY}",
+            },
             [("None", "green"), ("Warning", "orange"), ("Critical", "red")],
             span=10,
         ).no_value("None"),
         tiles(
             "Servers",
-            "Whether each proxy can reach its server.",
-            {"{{instance}}": f"sampleguard_upstream_up{{{INSTANCE}}}"},
-            [("Down", "red"), ("Up", "green")],
+            "Whether each proxy answers, and can reach its server.",
+            {
+                "{{instance}}": f"sampleguard_upstream_up{{{INSTANCE}}} or 2 + ({DEAD})",
+                "No proxy is scraped": f"2 * {NO_PROXY}",
+            },
+            [("Server down", "red"), ("Up", "green"), ("Proxy down", "red")],
             span=4,
         ),
     ],
@@ -120,10 +149,15 @@ ROWS = {
         ),
         chart(
             "Reply faults",
-            "Empty replies, symbol salad, loops, thinking with no answer, bad tables and bad JSON.",
+            "Replies that reached their callers with a visible fault, by its kind.",
             "cpm",
             {"{{model}} {{kind}}": a_minute("reply_faults_total", "model, kind")},
-            span=8,
+        ),
+        chart(
+            "Retries",
+            "Faulty replies that were thrown away and sampled again, by their fault.",
+            "cpm",
+            {"{{model}} {{kind}}": a_minute("retries_total", "model, kind")},
         ),
         chart(
             "Refusals",
@@ -137,6 +171,13 @@ ROWS = {
             "Requests that the server or the proxy failed, in mid-stream too.",
             "cpm",
             {"{{reason}}": a_minute("errors_total", "reason", 'code=~"5.."')},
+            span=8,
+        ),
+        chart(
+            "Model reloads",
+            "Attempts to load a dropped or hung model again, under --reload-unloaded.",
+            "cpm",
+            {"{{model}} {{outcome}}": a_minute("reloads_total", "model, outcome")},
             span=8,
         ),
     ],

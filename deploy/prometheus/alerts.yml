@@ -70,11 +70,53 @@ groups:
           summary: "{{ $labels.instance }} has a faulty policy file, and keeps its old policies."
           runbook: docs/monitoring.md#sampleguardpolicyreloadfailed
       - alert: SampleguardErrorRate
+        # increase() misses the count that a series begins with, so a new one counts in full.
         expr: |
-          (sum by (instance, model) (increase(sampleguard_errors_total{code=~"5.."}[10m])) >= 3)
+          (sum by (instance, model) (
+            (sampleguard_errors_total{code=~"5.."} unless sampleguard_errors_total offset 10m)
+              and on (job, instance) (
+                sampleguard_info offset 10m or time() - process_start_time_seconds < 600
+              )
+            or increase(sampleguard_errors_total{code=~"5.."}[10m])
+          ) >= 3)
             / sum by (instance, model) (increase(sampleguard_requests_total[10m])) > 0.05
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Over 5% of requests for {{ $labels.model }} on {{ $labels.instance }} fail."
           runbook: docs/monitoring.md#sampleguarderrorrate
+      - alert: SampleguardReplyFaults
+        expr: |
+          (sum by (instance, model, kind) (increase(sampleguard_reply_faults_total[30m])) >= 5)
+            / on (instance, model) group_left
+              sum by (instance, model) (increase(sampleguard_requests_total[30m])) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 10% of {{ $labels.model }}'s replies on {{ $labels.instance }} have the fault {{ $labels.kind }}."
+          runbook: docs/monitoring.md#sampleguardreplyfaults
+      - alert: SampleguardRetryRate
+        expr: |
+          (sum by (instance, model) (increase(sampleguard_retries_total[30m])) >= 5)
+            / sum by (instance, model) (increase(sampleguard_requests_total[30m])) > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} needs over one retry in four requests."
+          runbook: docs/monitoring.md#sampleguardretryrate
+      - alert: SampleguardReloadFailed
+        expr: |
+          increase(sampleguard_reloads_total{outcome="failed"}[30m]) > 0
+            and on (job, instance, model)
+              sampleguard_finding{kind=~"model_unloaded|stalled", level="confirmed"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} could not be loaded again."
+          runbook: docs/monitoring.md#sampleguardreloadfailed
+      - alert: SampleguardReloadsOften
+        # A reload can clear its finding between two scrapes, so no other alert need have fired.
+        expr: round(increase(sampleguard_reloads_total{outcome="loaded"}[1h])) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} was reloaded three times or more in an hour."
+          runbook: docs/monitoring.md#sampleguardreloadsoften

@@ -28,6 +28,11 @@ def traffic(code, errors):
     }
 
 
+def counted(name, labels, values):
+    requests = {'sampleguard_requests_total{model="m"}': "0+100x40"}
+    return requests | {f'sampleguard_{name}_total{{model="m", {labels}}}': values}
+
+
 FIRING = [
     ("SampleguardFrozen", "critical", 10, finding("frozen")),
     ("SampleguardSeedIgnored", "critical", 10, finding("seed_ignored")),
@@ -41,6 +46,25 @@ FIRING = [
     ("SampleguardDown", "critical", 12, {'up{job="default/sampleguard"}': FALLS}),
     ("SampleguardPolicyReloadFailed", "warning", 15, {"sampleguard_policy_reload_success": FALLS}),
     ("SampleguardErrorRate", "warning", 15, traffic(502, "0x9 80+80x30")),
+    (
+        "SampleguardErrorRate",
+        "warning",
+        15,
+        traffic(502, "_x10 80x30") | {"sampleguard_info": "1x40"},
+    ),
+    (
+        "SampleguardReplyFaults",
+        "warning",
+        15,
+        counted("reply_faults", 'kind="loop"', "0x9 150+99x30"),
+    ),
+    ("SampleguardRetryRate", "warning", 15, counted("retries", 'kind="loop"', "0x9 300+99x30")),
+    (
+        "SampleguardReloadsOften",
+        "warning",
+        30,
+        counted("reloads", 'outcome="loaded"', "0x9 1x9 2x9 3x9"),
+    ),
 ]
 
 
@@ -71,11 +95,31 @@ def test_an_alert_fires_when_it_is_due(tmp_path, alert, severity, minute, series
         finding("frozen", "suspected", "0x9 1x11 0x20"),
         traffic(502, "0+4x40"),
         traffic(400, "0+90x40"),
+        counted("reply_faults", 'kind="loop"', "0+8x40"),
+        counted("retries", 'kind="loop"', "0+20x40"),
+        counted("reloads", 'outcome="loaded"', "0x9 1x30"),
+        counted("reloads", 'outcome="failed"', RISES) | finding("model_unloaded", values="0x40"),
     ],
-    ids=["a suspicion that the canary clears", "4% failing", "callers' own mistakes"],
+    ids=[
+        "a suspicion that the canary clears",
+        "4% failing",
+        "callers' own mistakes",
+        "8% faulty",
+        "20% retried",
+        "one reload",
+        "a failed reload of a model that is back",
+    ],
 )
 def test_nothing_fires_for(tmp_path, series):
     expect(tmp_path, series, {minute: [] for minute in range(40)})
+
+
+def test_a_failed_reload_fires_while_its_model_is_out(tmp_path):
+    names = ("SampleguardModelUnloaded", "SampleguardReloadFailed")
+    out, failed = (f'{{alertname="{name}", severity="critical"}}' for name in names)
+    series = counted("reloads", 'outcome="failed"', "0x11 1x28")
+    series |= finding("model_unloaded", values="0x9 1x9 0x20")
+    expect(tmp_path, series, {11: [out], 12: [out, failed], 20: []})
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule["alert"])
@@ -84,4 +128,4 @@ def test_every_alert_is_tested_and_has_a_runbook(rule):
     headings = re.findall(r"^#+ (.*)", (ROOT / page).read_text(), re.MULTILINE)
     assert anchor == rule["alert"].lower()
     assert rule["alert"] in headings
-    assert rule["alert"] in [case[0] for case in FIRING]
+    assert rule["alert"] in ["SampleguardReloadFailed", *(case[0] for case in FIRING)]

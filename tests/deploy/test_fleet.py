@@ -11,7 +11,7 @@ import yaml
 from tests.support import models
 from tests.support.callers import Caller, until
 from tests.support.data import ROOT
-from tests.support.programs import free_port, nginx_server, output_of, program, started
+from tests.support.programs import free_port, nginx_server, output_of, program, serving, started
 from tests.support.servers import DONE, chunk, document, says, stream
 
 pytestmark = pytest.mark.real
@@ -61,8 +61,9 @@ def prometheus(stack, session, tmp_path):
     return start
 
 
-def panel_queries():
-    values = {"instance": ".*", "model": ".*", "__rate_interval": "5m"}
+def panel_queries(seconds=300):
+    values = {"instance": ".*", "model": ".*", "__rate_interval": f"{seconds}s"}
+    values["__rate_interval_ms"] = f"{seconds}000"
     return {
         (panel["title"], target["refId"]): re.sub(
             r"\$(\w+)", lambda v: values[v[1]], target["expr"]
@@ -90,12 +91,14 @@ async def test_prometheus_points_at_the_frozen_one_and_fills_every_panel(pair, n
         mishaps = {"crash": lambda _: document({}, 500), "loop": says("the " * 99)}
         return lambda body: mishaps.get(body["messages"][0]["content"], model)(body)
 
-    _, healthy = await pair(script=with_mishaps(models.healthy), no_canary=False)
+    retries = "match: '*'\nretries: 1"
+    _, healthy = await pair(script=with_mishaps(models.healthy), no_canary=False, policy=retries)
     _, frozen = await pair(script=with_mishaps(models.always_greedy), no_canary=False)
     front, query, queries = nginx(healthy, frozen), prometheus(healthy, frozen), panel_queries()
-    assert len(queries) == 14
+    assert len(queries) == 19
 
-    empty = set(queries)
+    empty = set(queries) - {("Findings", "B"), ("Findings", "C"), ("Servers", "B")}  # None is dead.
+    idle = ("Running and waiting", "Model reloads")
 
     async def all_have_data():
         for fields in ({}, {"stream": True}, {"top_p": "x"}):
@@ -103,7 +106,7 @@ async def test_prometheus_points_at_the_frozen_one_and_fills_every_panel(pair, n
         for mishap in ("crash", "loop"):
             await front.chat(messages=[{"role": "user", "content": mishap}])
         for key in list(empty):
-            if any(value > 0 or "waiting" in key[0] for _, value in await query(queries[key])):
+            if any(value > 0 or key[0] in idle for _, value in await query(queries[key])):
                 empty.remove(key)
         return not empty
 
@@ -116,6 +119,20 @@ async def test_prometheus_points_at_the_frozen_one_and_fills_every_panel(pair, n
     for proxy, tile in ((healthy, 0), (frozen, 2)):
         chosen = health.replace('instance=~".*"', f'instance=~"{address(proxy)}"')
         assert await query(chosen) == [({"model": "smol"}, tile)]
+
+
+async def test_one_error_draws_and_a_proxy_that_stops_shows_as_down(server, session, prometheus):
+    upstream, queries = await server(script=lambda _: document({}, 500)), panel_queries(seconds=2)
+    with serving(upstream.url, "--no-canary") as running:
+        caller = Caller(session, running.url)
+        query = prometheus(caller)
+        await until(lambda: query("sampleguard_upstream_up offset 3s == 1"), timeout=60)
+        assert await query(queries["Findings", "B"]) == []
+        await caller.chat()
+        await until(lambda: query(f"{queries['Failures', 'A']} > 0"))
+    down = [({"instance": address(caller), "job": "sampleguard"}, 2)]
+    assert await until(lambda: query(queries["Findings", "B"])) == down
+    assert await query(queries["Servers", "A"]) == down
 
 
 async def test_promtool_finds_nothing_wrong_with_the_metrics(pair):
