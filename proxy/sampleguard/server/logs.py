@@ -1,5 +1,7 @@
 """The log: readable on a terminal, JSON elsewhere, and always on standard error."""
 
+import atexit
+import io
 import logging
 import sys
 import traceback
@@ -9,10 +11,21 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, Processor
 
+from sampleguard.server.log_writer import LogWriter
+
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
-def configure(level: str) -> None:
+def configure(level: str) -> LogWriter:
+    """From here on, nothing that Python writes to standard error blocks or raises.
+
+    That includes `logging`, warnings and tracebacks, which all write to `sys.stderr`.
+    """
+    writer = LogWriter(sys.stderr.fileno())
+    atexit.register(writer.drain)
+    sys.stderr = io.TextIOWrapper(
+        writer, sys.stderr.encoding, "backslashreplace", line_buffering=True
+    )
     factory: structlog.PrintLoggerFactory | structlog.BytesLoggerFactory
     processors: list[Processor]
     processors = [structlog.processors.format_exc_info if level == "debug" else _bare_traceback]
@@ -35,6 +48,12 @@ def configure(level: str) -> None:
     )
     # aiohttp quotes the malformed requests that it refuses, and with them their keys.
     logging.getLogger("aiohttp").setLevel(logging.DEBUG if level == "debug" else logging.CRITICAL)
+    return writer
+
+
+def lines_dropped() -> int:
+    writer = getattr(sys.stderr, "buffer", None)
+    return writer.dropped if isinstance(writer, LogWriter) else 0
 
 
 def _as_json(_: object, level: str, line: EventDict) -> bytes:

@@ -16,7 +16,14 @@ T = TypeVar("T")
 
 
 def run(main: Coroutine[Any, Any, T], log_level: str) -> T:
-    logs.configure(log_level)
+    writer = logs.configure(log_level)
+    try:
+        return _run_loop(main)
+    finally:
+        writer.drain()  # So that the log comes before whatever the command prints next.
+
+
+def _run_loop(main: Coroutine[Any, Any, T]) -> T:
     if sys.platform == "win32":
         return asyncio.run(main)
     import resource
