@@ -160,6 +160,59 @@ async def test_a_file_that_is_not_a_store_is_left_alone(pair, tmp_path, log, spo
     assert (await caller.chat(temperature=0)).status == 200
 
 
+def asks(caller, number):
+    return caller.chat(temperature=0, max_tokens=100 + number)
+
+
+@pytest.fixture
+async def locked(pair, stack, tmp_path):
+    """A proxy with answer 0 pinned, and another program's connection to its store."""
+    path = tmp_path / "s"
+    upstream, caller = await pair("llama.cpp", script=counting(), policy=PINNED, store=str(path))
+    await asks(caller, 0)
+    other = stack.enter_context(contextlib.closing(sqlite3.connect(path, isolation_level=None)))
+    return upstream, caller, other
+
+
+@pytest.mark.parametrize("lock", ["BEGIN IMMEDIATE", "BEGIN; SELECT * FROM answers"])
+async def test_hits_are_served_while_a_write_waits_for_a_lock(locked, lock):
+    upstream, caller, other = locked
+    other.executescript(lock)
+    miss = asyncio.create_task(asks(caller, 1))
+    await until(lambda: len(upstream.bodies) == 2)
+    for _ in range(20):
+        assert (await asks(caller, 0)).headers["X-Sampleguard-Replay"] == "hit"
+    assert not miss.done()
+    other.rollback()
+    assert (await miss).status == 200
+
+
+async def test_requests_do_not_wait_for_a_lock_in_turn(locked, monkeypatch):
+    _, caller, other = locked
+    monkeypatch.setattr("sampleguard.store.sqlite._LOCK_WAIT", 1, raising=False)
+    other.execute("BEGIN EXCLUSIVE")
+    async with asyncio.timeout(15):  # In turn, they would take 30 s.
+        refused = await asyncio.gather(*(asks(caller, number) for number in range(30)))
+        assert {answer.error["code"] for answer in refused} == {"store_failed"}
+        monkeypatch.setattr("sampleguard.store.sqlite._LOCK_WAIT", 60)
+        await fails_only_when_pinned(caller, "locked")  # The lock is known, so this does not wait.
+    other.rollback()
+    assert (await asks(caller, 0)).headers["X-Sampleguard-Replay"] == "hit"
+
+
+async def test_a_deleted_store_starts_afresh_and_a_restored_one_is_used(pair, tmp_path):
+    path = tmp_path / "state" / "s"
+    _, caller = await pair("llama.cpp", script=counting(), policy=PINNED, store=str(path))
+    first = await asks(caller, 0)
+    (tmp_path / "backup").write_bytes(path.read_bytes())
+    path.unlink()
+    path.parent.rmdir()
+    second = await asks(caller, 0)
+    assert first.content != second.content == (await asks(caller, 0)).content
+    (tmp_path / "backup").replace(path)
+    assert (await asks(caller, 0)).content == first.content
+
+
 async def test_a_place_that_cannot_be_written_is_named(pair, tmp_path):
     Path(tmp_path / "file").touch()
     _, caller = await pair(policy=PINNED, store=f"{tmp_path}/file/s")

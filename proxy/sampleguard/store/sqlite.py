@@ -4,6 +4,10 @@ One worker thread owns the connection. It opens on first use and closes on a dat
 so the next call reconnects. Another program's database, or another format, is refused. Reads ignore
 expired rows. Each write is one transaction, which deletes expired rows and then the oldest until
 the data fits the size limit. Without `replace`, the first answer stored for a key wins.
+
+The thread never waits for a lock. A call that meets one sleeps on the event loop and tries again,
+so calls wait side by side, and reads go on while a write waits. Each call first checks that the
+path still names the open file, so a store that was deleted or replaced is opened again.
 """
 
 import asyncio
@@ -19,6 +23,10 @@ from typing import TypeVar
 from sampleguard.store.base import FORMAT, Key, StoreError
 
 T = TypeVar("T")
+
+_LOCK_WAIT = 5
+_KNOWN_LOCK_WAIT = 0.2
+"""Seconds to wait for a lock that an earlier call has already waited for in vain."""
 
 _APPLICATION_ID = int.from_bytes(b"smgd")
 _SCHEMA = f"""
@@ -45,6 +53,10 @@ WHERE rowid = (SELECT rowid FROM answers WHERE digest != ? ORDER BY stored LIMIT
 """
 
 
+class _LockedError(StoreError):
+    """Another connection holds a lock. Nothing was changed."""
+
+
 class Sqlite:
     def __init__(self, path: Path, max_seconds: float, max_bytes: int) -> None:
         self._path = path
@@ -52,9 +64,12 @@ class Sqlite:
         self._max_bytes = max_bytes
         self._thread = ThreadPoolExecutor(1)
         self._connection: sqlite3.Connection | None = None
+        self._file: os.stat_result | None = None
+        self._locked_out: set[str] = set()
+        """Which of "read" and "write" last failed on a lock."""
 
     async def get(self, key: Key) -> bytes | None:
-        return await self._run(lambda db: self._find(db, key))
+        return await self._run("read", lambda db: self._find(db, key))
 
     async def put(self, key: Key, answer: bytes, *, replace: bool = False) -> bytes | None:
         def write(db: sqlite3.Connection) -> bytes | None:
@@ -70,17 +85,17 @@ class Sqlite:
                         raise self._error("this answer is larger than --store-max-mib")
             return None
 
-        return await self._run(write)
+        return await self._run("write", write)
 
     async def count(self) -> Counter[str]:
         self._must_exist()
         query = "SELECT model, count(*) FROM answers WHERE stored >= ? GROUP BY model"
-        return await self._run(lambda db: Counter(dict(db.execute(query, [self._expiry]))))
+        return await self._run("read", lambda db: Counter(dict(db.execute(query, [self._expiry]))))
 
     async def clear(self, model: str | None = None) -> int:
         self._must_exist()
         query = "DELETE FROM answers WHERE model = coalesce(?, model)"
-        return await self._run(lambda db: db.execute(query, [model]).rowcount)
+        return await self._run("write", lambda db: db.execute(query, [model]).rowcount)
 
     async def close(self) -> None:
         if self._connection:
@@ -100,21 +115,45 @@ class Sqlite:
         row = db.execute(query, [key.digest, self._expiry]).fetchone()
         return row[0] if row else None
 
-    async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        def attempt() -> T:
+    async def _run(self, access: str, work: Callable[[sqlite3.Connection], T]) -> T:
+        wait = _KNOWN_LOCK_WAIT if access in self._locked_out else _LOCK_WAIT
+        deadline, pause = time.monotonic() + wait, 0.001
+        while True:
             try:
-                return work(self._connection or self._connect())
-            except (sqlite3.Error, OSError) as error:
-                self._disconnect()  # The next request opens whichever file is there by then.
-                raise self._error(getattr(error, "strerror", None) or str(error)) from None
+                result = await asyncio.wrap_future(self._thread.submit(self._attempt, work))
+            except _LockedError:
+                if (left := deadline - time.monotonic()) <= 0:
+                    self._locked_out.add(access)
+                    raise
+                await asyncio.sleep(min(pause, left))
+                pause = min(2 * pause, 0.1)
+            else:
+                self._locked_out.discard(access)
+                return result
 
-        return await asyncio.wrap_future(self._thread.submit(attempt))
+    def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            if not self._is_same_file():
+                self._disconnect()
+            return work(self._connection or self._connect())
+        except (sqlite3.Error, OSError) as error:
+            self._disconnect()  # The next request opens whichever file is there by then.
+            failure = self._error(getattr(error, "strerror", None) or str(error))
+            locked = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+            raise (_LockedError(failure) if locked else failure) from None
+
+    def _is_same_file(self) -> bool:
+        try:
+            return self._file is not None and os.path.samestat(self._file, self._path.stat())
+        except FileNotFoundError:
+            return False
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self._path.exists():  # SQLite gives its journal the same mode.
             os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
-        db = self._connection = sqlite3.connect(self._path, isolation_level=None)
+        self._file = self._path.stat()
+        db = self._connection = sqlite3.connect(self._path, timeout=0, isolation_level=None)
         owner, version, tables = db.execute(_IDENTITY).fetchone()
         if tables and owner != _APPLICATION_ID:
             raise sqlite3.DatabaseError("the file is another program's database")
