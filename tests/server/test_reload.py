@@ -1,8 +1,13 @@
 import asyncio
+import os
 import signal
+import stat
+import subprocess
+
+import pytest
 
 from tests.support.callers import Caller, until
-from tests.support.programs import serving
+from tests.support.programs import SAMPLEGUARD, serving
 from tests.support.servers import gated, says
 
 
@@ -63,3 +68,28 @@ async def test_sighup_reloads_and_does_not_stop_it(server, session, tmp_path):
         proxy.process.send_signal(signal.SIGHUP)
         await until(lambda: any(line["event"] == "policies reloaded" for line in proxy.log))
         assert (await Caller(session, proxy.url).chat()).status == 200
+
+
+@pytest.mark.parametrize(
+    ("make", "kind"),
+    [
+        (os.mkfifo, "pipe"),
+        (lambda path: os.mknod(path, stat.S_IFSOCK | 0o600), "socket"),
+        (os.mkdir, "folder"),
+    ],
+)
+async def test_what_is_not_a_file_is_named_and_reloads_go_on(server, session, tmp_path, make, kind):
+    odd, url = tmp_path / "odd.yaml", (await server()).url
+    fault = f"{odd}: this is a {kind}, not a file"
+    with serving(url, "--policies", tmp_path, "--no-canary") as proxy:
+        make(odd)
+        await until(lambda: any(line.get("faults") == [fault] for line in proxy.log))
+        for arguments in (["serve", "--upstream", url, "--policies"], ["policy", "check"]):
+            line = [*SAMPLEGUARD, *arguments, tmp_path]
+            done = await asyncio.to_thread(subprocess.run, line, capture_output=True, timeout=20)
+            assert done.returncode != 0
+            assert fault in done.stderr.decode()
+        odd.rename(tmp_path / "odd")
+        (tmp_path / "a.yaml").write_text(forcing(6))
+        await until(lambda: any(line["event"] == "policies reloaded" for line in proxy.log))
+        await comes_to_send(Caller(session, proxy.url), 6)

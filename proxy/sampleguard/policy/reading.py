@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import re
+import stat
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ MAX_BYTES = 64 << 10
 _MAX_DEPTH = 8
 _MAX_NODES = 5000
 
+_NOT_FILES = {stat.S_IFIFO: "pipe", stat.S_IFSOCK: "socket", stat.S_IFDIR: "folder"}
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _UNTAGGED = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
 _NULLS = {"", "~", "null", "Null", "NULL"}
@@ -76,6 +78,8 @@ def suggestion(word: str, known: list[str]) -> str:
 
 def _text(path: Path) -> str:
     try:
+        if kind := _NOT_FILES.get(stat.S_IFMT(path.stat().st_mode)):  # Opening a pipe would block.
+            raise PolicyError(f"{path}: this is a {kind}, not a file")
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
