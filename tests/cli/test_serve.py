@@ -19,6 +19,8 @@ UPSTREAM = ["--upstream", "127.0.0.1:1"]
         (["--upstream", "host:port"], "must be a URL"),
         (["--upstream", "http://me:secret@host"], "--upstream-key"),
         ([*UPSTREAM, "--bakend", "genai"], "--backend"),
+        ([*UPSTREAM, "--port", "9000"], "--listen HOST:PORT"),
+        ([*UPSTREAM, "--host=localhost"], "--listen HOST:PORT"),
         ([*UPSTREAM, "--backend", "tgi"], "openarc"),
         ([*UPSTREAM, "--listen", "localhost"], "HOST:PORT"),
         ([*UPSTREAM, "--concurrency", "-1"], "--concurrency"),
@@ -30,6 +32,11 @@ def test_a_wrong_flag_gives_one_clear_line(arguments, cause):
     (line,) = result.stderr.splitlines()
     assert result.returncode == 2
     assert cause in line
+
+
+def test_the_doctor_has_no_listen_flag_so_a_port_belongs_in_upstream():
+    result = sampleguard("doctor", *UPSTREAM, "--port", "8000")
+    assert "--upstream HOST:PORT" in result.stderr
 
 
 def test_a_wrong_policy_file_gives_one_clear_line(tmp_path):
