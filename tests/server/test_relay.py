@@ -147,6 +147,31 @@ async def test_a_websocket_is_tunnelled(pair, session):
         assert (socket.protocol, socket.close_code) == ("realtime", 4000)
 
 
+@pytest.mark.parametrize("sender", ["caller", "compressing caller", "server"])
+@pytest.mark.parametrize("extra", [-1, 1])
+async def test_a_websocket_message_has_the_limit_of_a_body(pair, session, sender, extra):
+    upstream, caller = await pair(max_body_mib=1)
+    message, accepted, done = bytes((1 << 20) + extra), asyncio.Future(), asyncio.Event()
+
+    async def handler(request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        accepted.set_result(socket)
+        await done.wait()
+        return socket
+
+    upstream.routes["/live"] = handler
+    compress = 15 if sender == "compressing caller" else 0
+    async with session.ws_connect(f"{caller.url}/live", compress=compress) as socket:
+        source, sink = (await accepted, socket) if sender == "server" else (socket, await accepted)
+        _, received = await asyncio.gather(
+            source.send_bytes(message), sink.receive(10), return_exceptions=True
+        )
+        done.set()
+    outcome = len(received.data) if received.type is web.WSMsgType.BINARY else received.data
+    assert outcome == (1009 if extra > 0 else len(message))
+
+
 async def test_a_browser_may_read_our_headers_where_the_server_allows_it_in(pair):
     reply = document({"choices": []})
     reply.headers["Access-Control-Allow-Origin"] = "*"

@@ -160,7 +160,10 @@ class Relay:
                 protocols=agreed, max_msg_size=largest, heartbeat=2 * self._settings.caller_timeout
             )
             await client.prepare(request)
-            await asyncio.gather(_pump(client, server), _pump(server, client))
+            try:
+                await asyncio.gather(_pump(client, server), _pump(server, client))
+            finally:  # This handler is cancelled as soon as the caller's connection closes.
+                await server.close(code=_close_code(client))
         return client
 
 
@@ -180,5 +183,11 @@ async def _pump(
                 await sink.send_str(message.data)
             elif message.type is WSMsgType.BINARY:
                 await sink.send_bytes(message.data)
+    await sink.close(code=_close_code(source))
+
+
+def _close_code(source: web.WebSocketResponse | aiohttp.ClientWebSocketResponse) -> int:
+    if isinstance(error := source.exception(), aiohttp.WebSocketError):
+        return error.code  # Such as for a message that is too large.
     broken = source.close_code in (None, 0, aiohttp.WSCloseCode.ABNORMAL_CLOSURE)
-    await sink.close(code=aiohttp.WSCloseCode.GOING_AWAY if broken else source.close_code or 0)
+    return aiohttp.WSCloseCode.GOING_AWAY if broken else source.close_code or 0
