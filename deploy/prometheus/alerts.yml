@@ -69,6 +69,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has a faulty policy file, and keeps its old policies."
           runbook: docs/monitoring.md#sampleguardpolicyreloadfailed
+      - alert: SampleguardLogLinesDropped
+        expr: increase(sampleguard_log_lines_dropped_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its log, and is losing lines."
+          runbook: docs/monitoring.md#sampleguardloglinesdropped
       - alert: SampleguardErrorRate
         # increase() misses the count that a series begins with, so a new one counts in full.
         expr: |

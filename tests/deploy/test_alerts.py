@@ -45,6 +45,7 @@ FIRING = [
     ("SampleguardDown", "critical", 12, {'up{job="sampleguard"}': FALLS}),
     ("SampleguardDown", "critical", 12, {'up{job="default/sampleguard"}': FALLS}),
     ("SampleguardPolicyReloadFailed", "warning", 15, {"sampleguard_policy_reload_success": FALLS}),
+    ("SampleguardLogLinesDropped", "warning", 10, {"sampleguard_log_lines_dropped_total": RISES}),
     ("SampleguardErrorRate", "warning", 15, traffic(502, "0x9 80+80x30")),
     (
         "SampleguardErrorRate",

@@ -99,6 +99,14 @@ async def test_requests_reloads_time_outs_and_sigterm_go_on(fault, serve, server
 
     await until(reloaded)
     assert (await caller.chat(user="stall")).status == 504
+
+    async def dropped():
+        return await caller.metric("log_lines_dropped_total")
+
+    if fault in ("reader gone", "full disk"):
+        await until(dropped)
+    else:
+        assert await dropped() == 0
     await stops(process)
 
 
@@ -124,10 +132,11 @@ async def test_what_libraries_write_does_not_block_and_is_not_kept_without_bound
     process.send_signal(signal.SIGUSR1)
     for _ in range(2):
         assert (await caller.chat()).status == 200
+    dropped = await caller.metric("log_lines_dropped_total")
     process.terminate()
     written = await asyncio.to_thread(reader.read)
     assert all(b"by " + way in written for way in (b"logging", b"warnings", b"asyncio"))
-    assert 0 < written.count(b"x" * 100_000) < 60
+    assert 0 < dropped == 60 - written.count(b"x" * 100_000)
 
 
 def test_a_start_up_error_keeps_its_exit_status_when_it_cannot_be_written(pipe):

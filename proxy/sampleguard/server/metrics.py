@@ -18,6 +18,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from sampleguard.generation.profiles import Profiles
 from sampleguard.generation.queue import Queue
 from sampleguard.policy.library import Policies
+from sampleguard.server import logs
 from sampleguard.server.recent import Recent
 from sampleguard.settings import Settings
 from sampleguard.upstream.address import Address
@@ -88,6 +89,11 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         yield from self._counters()
+        yield CounterMetricFamily(
+            "sampleguard_log_lines_dropped",
+            "Lines that the log did not take.",
+            logs.lines_dropped(),
+        )
         yield from self._gauges()
 
     def _model_changed(self, change: ModelChange) -> None:
