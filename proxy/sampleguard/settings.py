@@ -50,6 +50,8 @@ class Settings:
     """HOST:PORT to which /metrics and /sampleguard/ move."""
     max_body_mib: int = 64
     """The largest generation request, after decompression."""
+    max_total_body_mib: int = 160
+    """All bodies that are held at once. They take about four times this in memory."""
     max_requests: int = 4096
     """Requests under way at once, waiting ones included."""
     max_waiting: int = 512

@@ -134,7 +134,7 @@ def request(draw):
         data = data[:at] + draw.ConsumeBytes(3) + data[at + 1 :]
     api, server, model = map(draw.PickValueInList, ([*APIS], SERVERS, MODELS))
     try:
-        asked = Request(api, decode_request(data)[0], server, LIBRARY.policy_for(model), model)
+        asked = Request(api, decode_request(data).body, server, LIBRARY.policy_for(model), model)
         encode(make_plan(asked).body)
     except ApiError as error:
         assert 400 <= error.status < 500  # noqa: PT017

@@ -105,7 +105,7 @@ def exchange(api, draw):
         body = mutated(body, draw)
     server, model = map(draw.PickValueInList, (SERVERS, MODELS))
     try:
-        body, policy = decode_request(json.dumps(body).encode())[0], LIBRARY.policy_for(model)
+        body, policy = decode_request(json.dumps(body).encode()).body, LIBRARY.policy_for(model)
         plan = make_plan(Request(api, body, server, policy, model, always_translate=True))
     except ApiError as error:
         assert error.status == 400  # noqa: PT017

@@ -87,7 +87,7 @@ def explain(
     profile = variant or profile_of(model)
     served, renamed = (base, "variant") if variant else (model, None)
     try:
-        body = decode_request(os.fsencode(request))[0] | {"model": model}
+        body = decode_request(os.fsencode(request)).body | {"model": model}
         api = next(
             (api for api in (CHAT, COMPLETIONS, RESPONSES) if api.prompt_field in body), CHAT
         )

@@ -1,5 +1,6 @@
 """The shape of all middleware: a plan goes in, and a stream of events comes out."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -26,6 +27,8 @@ class Report:
     """The fault of each reply that was thrown away and sampled again."""
     seed: int | None = None
     """The seed of the last try, if there were several."""
+    owner: asyncio.Task[None] | None = None
+    """The task that holds the request's slot. It outlives a caller who leaves during a drain."""
 
     def note_fault(self, fault: str) -> None:
         if fault not in self.faults:

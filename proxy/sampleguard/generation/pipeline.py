@@ -30,14 +30,25 @@ class Pipeline:
     _sender: Sender
     _own_headers: dict[str, str]
 
-    async def request(self, api: Api, body: Json, *, heavy: bool = False) -> Request:
+    async def request(
+        self, api: Api, body: Json, *, heavy: bool = False, large: bool = False
+    ) -> Request:
         """Nothing is planned for a server that has not been identified."""
         named = as_text(body.get("model"))
         backend = await self._monitor.current(named)
         model, profile, renamed = await self._profiles.resolve(backend, named)
         translate = self._sender.settings.translate
         return Request(
-            api, body, backend, profile.policy, model, profile, renamed, heavy, translate
+            api,
+            body,
+            backend,
+            profile.policy,
+            model,
+            profile,
+            renamed,
+            heavy,
+            translate,
+            large=large,
         )
 
     def generate(self, plan: Plan, context: Context) -> Events:

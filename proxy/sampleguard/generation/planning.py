@@ -1,16 +1,22 @@
 """Planning that never stalls other streams."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any, TypeVar
 
 from sampleguard.sampling import Plan, Request, context, make_plan, parts
 from sampleguard.sampling.planner import count_tokens
 
+T = TypeVar("T")
+
+LARGE = 1 << 20
+"""A request is large if `server/bodies.py` charges it more than this."""
 _HEAVY_BYTES = 16 << 10
 _HEAVY_OBJECTS = 64
 _THREADS = ThreadPoolExecutor(2)  # This also bounds the images that are decoded at once.
+_LARGE_QUEUE = ThreadPoolExecutor(1)
 
 
 def is_heavy(data: bytes) -> bool:
@@ -18,16 +24,27 @@ def is_heavy(data: bytes) -> bool:
     return len(data) > _HEAVY_BYTES or data.count(b"{") > _HEAVY_OBJECTS
 
 
+async def run_large(work: Callable[..., T], *arguments: Any) -> T:
+    """Work on a large body makes copies of it, so it gets only one of the threads."""
+    return await asyncio.get_running_loop().run_in_executor(
+        _LARGE_QUEUE, lambda: _THREADS.submit(work, *arguments).result()
+    )
+
+
 async def plan_for(
     request: Request, fixed: Mapping[str, int] = {}, *, answer_now: bool = False
 ) -> Plan:
     work = partial(make_plan, request, fixed=fixed, answer_now=answer_now)
+    if request.large:
+        return await run_large(work)
     if _may_be_slow(request):
         return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
     return work()
 
 
 async def tokens_in(request: Request) -> int:
+    if request.large:
+        return await run_large(count_tokens, request)
     return await asyncio.get_running_loop().run_in_executor(_THREADS, count_tokens, request)
 
 

@@ -95,7 +95,7 @@ class Owner:
 
     async def hold(self, inner: Generate, plan: Plan, context: Context) -> Events:
         """Keep one slot for all of this request's generations."""
-        task = asyncio.create_task(self._own(plan, context))
+        task = context.report.owner = asyncio.create_task(self._own(plan, context))
         self._sender.owners.add(task)
         task.add_done_callback(self._sender.owners.discard)
         try:

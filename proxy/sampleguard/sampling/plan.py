@@ -33,6 +33,8 @@ class Request:
     heavy: bool = False
     """Planning it may take long, so that is done off the event loop."""
     always_translate: bool = False
+    large: bool = False
+    """Its body takes so much memory that it is planned in turn with other large ones."""
     translation: Translation | None = None
     """Set if this is the chat form of a request that came in another API."""
 

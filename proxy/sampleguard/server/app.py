@@ -16,6 +16,7 @@ from sampleguard.generation.core import Core
 from sampleguard.policy import Library
 from sampleguard.server import client_io, cors, listing
 from sampleguard.server.admin import Admin, is_ours
+from sampleguard.server.bodies import Bodies, Body
 from sampleguard.server.cors import Cors
 from sampleguard.server.handler import Handler
 from sampleguard.server.metrics import Metrics, Shown
@@ -49,6 +50,7 @@ class Proxy:
         metrics = Metrics(shown)
         core.reloads.on_attempt.append(metrics.reload_attempted)
         self.shutdown = Shutdown()
+        self._bodies = Bodies(settings)
         self._cors = Cors(core.client, monitor)
         self._relay = Relay(settings, core.client, monitor, self._cors)
         self._handler = Handler(
@@ -61,6 +63,7 @@ class Proxy:
             metrics,
             self._cors,
             self.shutdown,
+            self._bodies,
         )
         self._admin = Admin(shown, core.client, self._relay, metrics, self.shutdown)
 
@@ -136,8 +139,9 @@ class Proxy:
         backend, reloads = self.core.monitor.backend, self.core.reloads
         if not backend or path not in (backend.load_path, backend.unload_path):
             return await self._relay.forward(request, target)
-        data = await client_io.read_body(request, self._settings)
-        response = await self._relay.forward(request, target, data)
+        with contextlib.closing(Body(self._bodies, request)) as incoming:
+            data = await incoming.read()
+            response = await self._relay.forward(request, target, data)
         if path == backend.load_path and response.status == 200:
             reloads.saw_load(data)
         elif path == backend.unload_path and response.status not in (401, 403):

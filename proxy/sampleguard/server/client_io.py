@@ -1,9 +1,7 @@
 """Reading from a caller and writing to one, with limits on size and time."""
 
 import asyncio
-import zlib
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 
 from aiohttp import HttpVersion11, web
 
@@ -21,40 +19,6 @@ async def invite_body(request: web.BaseRequest) -> None:
     expects = request.headers.get("Expect", "").lower() == "100-continue"
     if expects and request.version == HttpVersion11 and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-
-
-async def read_body(request: web.BaseRequest, settings: Settings) -> bytes:
-    limit = settings.max_body_mib << 20
-    if (request.content_length or 0) > limit:
-        raise _too_large(settings)
-    await invite_body(request)
-    chunks = [request.content.read_nowait()]
-    size = len(chunks[0])
-    if not request.content.at_eof():
-        async with aclosing(body_in_pieces(request, settings)) as pieces:
-            while size <= limit and (piece := await anext(pieces, None)) is not None:
-                chunks.append(piece)
-                size += len(piece)
-    if size > limit:
-        raise _too_large(settings)
-    return b"".join(chunks)
-
-
-def decompress(request: web.BaseRequest, data: bytes, settings: Settings) -> bytes:
-    encoding = request.headers.get("Content-Encoding", "identity").strip().lower()
-    if encoding == "identity":
-        return data
-    if encoding not in ("gzip", "x-gzip", "deflate"):
-        message = "A body may be sent with Content-Encoding gzip or deflate, or with none."
-        raise ApiError(415, message, code="unsupported_encoding")
-    limit = settings.max_body_mib << 20
-    try:
-        data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, limit + 1)
-    except zlib.error:
-        raise ApiError(400, f"The body is not valid {encoding}.", code="invalid_body") from None
-    if len(data) > limit:
-        raise _too_large(settings)
-    return data
 
 
 async def body_in_pieces(
@@ -111,8 +75,3 @@ def error_response(error: ApiError, api: Api = CHAT) -> web.Response:
 def overloaded(settings: Settings) -> ApiError:
     message = f"The proxy has {settings.max_requests} requests under way, its --max-requests."
     return ApiError(503, message, code="overloaded", headers=[("Retry-After", "1")])
-
-
-def _too_large(settings: Settings) -> ApiError:
-    message = f"The body is over {settings.max_body_mib} MiB, the proxy's --max-body-mib."
-    return ApiError(413, message, code="body_too_large")

@@ -11,17 +11,18 @@ from multidict import CIMultiDict
 
 from sampleguard.apis import Api
 from sampleguard.apis.base import Writer
-from sampleguard.codec import as_text, decode_request
+from sampleguard.codec import as_text
 from sampleguard.errors import ApiError, refusal
 from sampleguard.events import gather
 from sampleguard.generation.middleware import Context, Events
 from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.planning import is_heavy, plan_for
+from sampleguard.generation.planning import LARGE, is_heavy, plan_for
 from sampleguard.generation.warnings import Warnings
 from sampleguard.generation.watching import Watch
 from sampleguard.sampling import Plan
 from sampleguard.sampling.draft import Change
 from sampleguard.server import client_io, cors
+from sampleguard.server.bodies import Bodies, Body
 from sampleguard.server.cors import Cors
 from sampleguard.server.metrics import Metrics
 from sampleguard.server.observer import Observer
@@ -47,22 +48,24 @@ class Handler:
     _metrics: Metrics
     _cors: Cors
     _shutdown: Shutdown
+    _bodies: Bodies
 
     async def handle(
         self, request: web.BaseRequest, api: Api, refused: ApiError | None
     ) -> web.StreamResponse:
         record = RequestRecord(api, request.headers.get("User-Agent", ""))
         settings = self._settings
+        incoming = Body(self._bodies, request)
         try:
             if refused:
                 raise refused
-            data = await client_io.read_body(request, settings)
+            data = await incoming.read()
             if settings.observe:
                 tap = Observer(self._pipeline, self._monitor, self._watch, record)
-                await tap.study(partial(client_io.decompress, request, data, settings))
+                await tap.study(incoming, data)
                 return await self._relay.forward(request, raw_target(request), data, tap)
-            data = client_io.decompress(request, data, settings)
-            plan = await self._plan(record, data)
+            data = await incoming.decompress(data)
+            plan = await self._plan(record, incoming, data)
             _, mark, query = raw_target(request).partition("?")
             translation = plan.request.translation
             writer = translation.writer if translation else api.writer(plan.request.body)
@@ -88,25 +91,32 @@ class Handler:
             cors.expose(response.headers, await self._cors.allowed(request))
             return response
         finally:
+            if (owner := record.report.owner) and not owner.done():
+                owner.add_done_callback(lambda _: incoming.close())
+            else:
+                incoming.close()
             record.close(self._metrics, self._monitor.name_of(record.model))
 
     async def count_tokens(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
         """The server counts if it has this API. Otherwise the proxy does, and takes no slot."""
-        data = await client_io.read_body(request, self._settings)
-        body, _ = decode_request(client_io.decompress(request, data, self._settings))
-        asked = await self._pipeline.request(api, body)
-        if not (asked.needs_translation or asked.renamed):
-            return await self._relay.forward(request, raw_target(request), data)
-        context = Context(_headers_for(request, api, translated=True))
-        tokens = await self._pipeline.count_tokens(replace(asked, always_translate=True), context)
+        with closing(Body(self._bodies, request)) as incoming:
+            data = await incoming.read()
+            body = (await incoming.decode(await incoming.decompress(data))).body
+            asked = await self._pipeline.request(api, body, large=incoming.charge > LARGE)
+            if not (asked.needs_translation or asked.renamed):
+                return await self._relay.forward(request, raw_target(request), data)
+            context = Context(_headers_for(request, api, translated=True))
+            asked = replace(asked, always_translate=True)
+            tokens = await self._pipeline.count_tokens(asked, context)
         response = web.json_response({"input_tokens": tokens})
         cors.expose(response.headers, await self._cors.allowed(request))
         return response
 
-    async def _plan(self, record: RequestRecord, data: bytes) -> Plan:
-        body, halved = decode_request(data)
+    async def _plan(self, record: RequestRecord, incoming: Body, data: bytes) -> Plan:
+        decoded = await incoming.decode(data)
+        body, halved, large = decoded.body, decoded.halved, incoming.charge > LARGE
         record.model = as_text(body.get("model"))
-        request = await self._pipeline.request(record.api, body, heavy=is_heavy(data))
+        request = await self._pipeline.request(record.api, body, heavy=is_heavy(data), large=large)
         record.model = request.model
         plan = await plan_for(request)
         if self._settings.strict and plan.ignored:

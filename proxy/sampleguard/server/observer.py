@@ -8,14 +8,14 @@ from functools import partial
 import structlog
 
 from sampleguard.apis.reading import Reader, is_stream
-from sampleguard.codec import decode_request
 from sampleguard.errors import ApiError
 from sampleguard.events import Event
 from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.planning import is_heavy, plan_for
+from sampleguard.generation.planning import LARGE, is_heavy, plan_for
 from sampleguard.generation.watching import Transcript, Watch
 from sampleguard.sampling import Plan, as_asked
 from sampleguard.sampling.draft import Change
+from sampleguard.server.bodies import Body
 from sampleguard.server.record import LOGGED_FIELDS, RequestRecord
 from sampleguard.upstream.monitor import Monitor
 
@@ -34,15 +34,16 @@ class Observer:
         self._reader: Reader | None = None
         self._transcript = Transcript()
 
-    async def study(self, read_body: Callable[[], bytes]) -> None:
+    async def study(self, incoming: Body, data: bytes) -> None:
         record, refusal, heavy = self._record, None, False
         with self._never_failing():
             try:
-                body, _ = decode_request(data := read_body())
-                heavy = is_heavy(data)
+                data = await incoming.decompress(data)
+                body, heavy = (await incoming.decode(data)).body, is_heavy(data)
             except ApiError as error:
                 body, refusal = {}, error
-            request = await self._pipeline.request(record.api, body, heavy=heavy)
+            large = incoming.charge > LARGE
+            request = await self._pipeline.request(record.api, body, heavy=heavy, large=large)
             record.model = request.model
             record.plan = as_asked(replace(request, body={}))
             try:

@@ -1,0 +1,182 @@
+"""Bodies that cost far more to decode than to send, and the total of those that are held."""
+
+import asyncio
+import gzip
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sampleguard import codec
+from tests.support.callers import until
+from tests.support.servers import gated
+
+CHAT = "/v1/chat/completions"
+COUNT = "/v1/messages/count_tokens"
+GZIP = {"Content-Encoding": "gzip"}
+MOST = 500_000
+MIB = 1 << 20
+
+
+def padded(caller, size, **fields):
+    return json.dumps(caller.body(**fields)).encode().ljust(size)
+
+
+async def post(caller, data, path=CHAT, *, zipped=True):
+    data, headers = (gzip.compress(data, 1), GZIP) if zipped else (data, {})
+    return await caller.send("POST", path, data=data, headers=headers)
+
+
+def calling(arguments):
+    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": arguments}}
+    result = {"role": "tool", "tool_call_id": "a", "content": "Done"}
+    return [{"role": "assistant", "tool_calls": [call]}, result]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+async def test_the_number_of_values_at_its_edge(pair, encoding):
+    upstream, caller = await pair()
+    for values, status in ((MOST, 200), (MOST + 1, 400)):
+        # In UTF-16 and UTF-32, one byte of this character is that of a quotation mark.
+        body = {"model": "smol", "user": "\u2200", "prompt": [0] * (values - 4)}
+        data = json.dumps(body, ensure_ascii=False).encode(encoding)
+        answer = await post(caller, data, "/v1/completions")
+        assert answer.status == status
+    assert (answer.error["code"], len(upstream.bodies)) == ("too_many_values", 1)
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/responses", "/v1/messages", COUNT])
+async def test_values_are_counted_on_every_route_before_decoding(pair, path):
+    _, caller = await pair("openarc")
+    answer = await post(caller, b'{"x": [' + b"{}," * MOST + b"not JSON", path)
+    assert (answer.status, "500,000 JSON values" in answer.error["message"]) == (400, True)
+
+
+async def test_values_in_the_arguments_of_past_calls_count_together(pair):
+    _, caller = await pair("openarc")
+    messages = calling(json.dumps({"rows": [0] * (MOST // 2)})) * 2
+    assert (await caller.chat(messages=messages)).error["code"] == "too_many_values"
+
+
+async def test_very_long_numbers_count_by_their_digits(pair):
+    _, caller = await pair()
+    assert (await caller.chat(extra=[10**4000] * 200)).error["code"] == "too_many_values"
+
+
+async def test_punctuation_and_digits_in_text_do_not_count(pair):
+    upstream, caller = await pair()
+    table = ('1,"a,[{\\",' + "7" * 40 + "\n") * (MOST // 3)
+    messages = [{"role": "user", "content": table}, *calling(json.dumps({"file": table}))]
+    assert (await caller.chat(messages=messages)).status == 200
+    assert upstream.bodies[0]["messages"] == messages
+
+
+TEXT = st.text('"\\,[{:a\u2200\ud800')
+VALUES = st.recursive(
+    st.none() | st.integers(-9, 9) | TEXT,
+    lambda inner: st.lists(inner, min_size=1) | st.dictionaries(TEXT, inner, min_size=1),
+)
+
+
+@given(VALUES, st.integers(1, 9), st.sampled_from(["utf-8", "utf-16", "utf-32"]))
+def test_the_count_is_right_wherever_the_body_is_cut(value, size, encoding):
+    def count(value):
+        inner = value.values() if isinstance(value, dict) else value
+        return 1 + (sum(map(count, inner)) if isinstance(value, dict | list) else 0)
+
+    data = json.dumps([value], ensure_ascii=False).encode(encoding, "surrogatepass")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(codec, "_SLICE", size)
+        assert codec.count_values(data) == count([value])
+
+
+async def test_a_lone_surrogate_far_into_a_large_body_is_mended(pair):
+    upstream, caller = await pair()
+    text = "é" * MIB
+    assert (
+        await caller.chat(messages=[{"role": "user", "content": text + "\ud83d"}])
+    ).status == 200
+    assert upstream.bodies[0]["messages"][0]["content"] == text + "\ufffd"
+
+
+@pytest.mark.parametrize("way", ["plain", "gzip", "values", "wide text", "count_tokens"])
+async def test_large_bodies_share_a_total_and_small_ones_still_pass(pair, way):
+    gate = asyncio.Event()
+    upstream, caller = await pair(script=gated(gate), max_total_body_mib=10)
+    data = {
+        "values": padded(caller, 0, extra=[0] * 25_000),
+        "wide text": padded(caller, 0, user="a" * 700_000 + "\N{SOCKS}"),
+    }.get(way, padded(caller, 3 * MIB))
+
+    def send(path=CHAT):
+        return asyncio.create_task(post(caller, data, path, zipped=way != "plain"))
+
+    held = [send(), send()]
+    await until(lambda: upstream.busy == 2)
+    refused = await asyncio.wait_for(send(COUNT if way == "count_tokens" else CHAT), 5)
+    assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
+    assert "--max-total-body-mib" in refused.error["message"]
+    held.append(asyncio.create_task(caller.chat()))
+    await until(lambda: upstream.busy == 3)
+    gate.set()
+    assert [answer.status for answer in await asyncio.gather(*held)] == [200] * 3
+    assert [answer.status for answer in await asyncio.gather(send(), send())] == [200] * 2
+
+
+async def test_small_bodies_are_bounded_too(pair):
+    gate = asyncio.Event()
+    upstream, caller = await pair(script=gated(gate), max_total_body_mib=2)
+    calls = [asyncio.create_task(post(caller, padded(caller, 600_000))) for _ in range(4)]
+    assert (await next(asyncio.as_completed(calls, timeout=5))).error["code"] == "overloaded"
+    await until(lambda: upstream.busy == 3)
+    gate.set()
+    await asyncio.gather(*calls)
+
+
+async def test_a_body_over_the_total_fits_alone_and_beside_small_ones(pair):
+    gate = asyncio.Event()
+    upstream, caller = await pair(script=gated(gate), max_body_mib=4, max_total_body_mib=1)
+    calls = []
+    for size in (0, 4 * MIB, 0):
+        calls.append(asyncio.create_task(post(caller, padded(caller, size))))
+        await until(lambda: upstream.busy == len(calls))
+    gate.set()
+    assert [answer.status for answer in await asyncio.gather(*calls)] == [200] * 3
+
+
+async def test_an_upload_counts_as_it_arrives_until_its_caller_leaves(pair):
+    _, caller = await pair(max_total_body_mib=5)
+
+    async def gets(status):
+        return (await post(caller, padded(caller, 3 * MIB))).status == status
+
+    _, writer = await asyncio.open_connection(*caller.url[7:].split(":"))
+    writer.write(b"POST /completions HTTP/1.1\r\nHost: x\r\nContent-Length: 60000000\r\n\r\n")
+    assert await gets(200)
+    writer.write(b" " * (20 * MIB))
+    await writer.drain()
+    await until(lambda: gets(503), 5)
+    writer.close()
+    await until(lambda: gets(200))
+
+
+async def test_a_body_counts_while_its_generation_is_drained(pair, log):
+    gate = asyncio.Event()
+    upstream, caller = await pair("openarc", script=gated(gate), max_total_body_mib=5)
+    data = padded(caller, 3 * MIB)
+    leaving = asyncio.create_task(post(caller, data))
+    await until(lambda: upstream.busy)
+    leaving.cancel()
+    await until(lambda: any(line.get("status") == 499 for line in log))
+    assert (await asyncio.wait_for(post(caller, data), 5)).status == 503
+    gate.set()
+    assert (await caller.chat()).status == 200
+    assert (await post(caller, data)).status == 200
+
+
+async def test_observe_relays_what_it_does_not_decode(pair):
+    upstream, caller = await pair(observe=True)
+    answer = await caller.chat(extra=[0] * MOST)
+    assert (answer.status, len(upstream.bodies[0]["extra"])) == (200, MOST)
+    assert "body=refused" in str(answer.headers)
