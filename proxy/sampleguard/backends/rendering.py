@@ -13,6 +13,8 @@ from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.policy.chat_template import ChatTemplate, TemplateError
 
+# About four million tokens. A template copies its text several times, at up to 4 bytes a character.
+_MOST_CHARACTERS = 16_000_000
 _IMAGE = " <image> "
 _TEXT_KEYS = ("text", "content", "message", "output", "result")
 _RESULT_KEYS = ("output", "content", "text", "result", "message")
@@ -25,12 +27,18 @@ def prompt_for(
 ) -> str:
     """Every message must be an object. Raises TemplateError where the server would fail."""
     if backend.renders_as == "flattened":
-        prompt = template.render(_flattened(body, vision), deadline)
+        prompt = _render(template, _flattened(body, vision), deadline)
     else:
         prompt = _as_transformers(template, body, deadline)
     if not has_tokens(prompt):
         raise TemplateError("it gives an empty prompt")
     return prompt
+
+
+def _render(template: ChatTemplate, variables: Json, deadline: float) -> str:
+    if sum(len(each["content"]) for each in variables["messages"]) > _MOST_CHARACTERS:
+        raise TemplateError(f"its messages have more than {_MOST_CHARACTERS:,} characters")
+    return template.render(variables, deadline)
 
 
 def adds_system_message(backend: Backend, body: Json) -> bool:
@@ -110,12 +118,12 @@ def _as_transformers(template: ChatTemplate, body: Json, deadline: float) -> str
     options = {key: body[key] for key in ("add_generation_prompt", "documents") if key in body}
     variables = options | template_kwargs(body) | {"tools": body.get("tools") or None}
     try:
-        return template.render(variables | {"messages": decoded}, deadline)
+        return _render(template, variables | {"messages": decoded}, deadline)
     except TemplateError:
         if decoded == messages:
             raise
     # Some servers leave the arguments as text for a template that wants them so.
-    return template.render(variables | {"messages": messages}, deadline)
+    return _render(template, variables | {"messages": messages}, deadline)
 
 
 def _decoded(message: Json, *, strict: bool) -> Json:

@@ -1,6 +1,7 @@
 """Decodes an image with Pillow as the server will, and remembers the outcome by the URL's hash."""
 
 import base64
+import binascii
 import hashlib
 import io
 import threading
@@ -57,7 +58,8 @@ def sound_url(url: str) -> str:
 def payload(url: str) -> bytes:
     """Also takes base64 that is URL-safe, percent-encoded or unpadded. Raises ValueError."""
     text = unquote(url.partition(",")[2] or url).replace("-", "+").replace("_", "/")
-    return base64.b64decode(text + "==")
+    text += "=="
+    return binascii.a2b_base64(text)  # Unlike `b64decode`, it makes no copy of the text.
 
 
 def _examine(url: str) -> _Outcome:
@@ -90,7 +92,7 @@ def _examine(url: str) -> _Outcome:
 
 def _is_read_as(url: str, data: bytes) -> bool:
     try:
-        return url.startswith("data:image/") and base64.b64decode(url.partition(",")[2]) == data
+        return url.startswith("data:image/") and binascii.a2b_base64(url.partition(",")[2]) == data
     except ValueError:
         return False
 

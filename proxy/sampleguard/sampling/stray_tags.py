@@ -6,6 +6,7 @@ The space is visible on purpose. A model would copy an invisible character into 
 import contextlib
 import json
 import re
+from itertools import pairwise
 from typing import Any
 
 from sampleguard.backends import image_tags
@@ -14,6 +15,7 @@ from sampleguard.sampling.draft import Draft
 
 _REACH_THE_PROMPT = ("messages", "prompt", "tools", "tool_choice", "chat_template_kwargs")
 _SPACED = "< "
+_SLICE = 1 << 16
 
 
 def neutralise(draft: Draft) -> None:
@@ -24,13 +26,24 @@ def neutralise(draft: Draft) -> None:
         if not (given := draft.body.get(field)):
             continue
         # JSON escapes no character of a tag, so one search covers every key and value.
-        text, found = tags.subn(_SPACED, encode(given).decode())
-        value = decode(text) if found else given
+        value = decode(spaced) if (spaced := _spaced(encode(given), tags)) else given
         if field == "messages" and isinstance(value, list):
             value = [_in_message(message, tags) for message in value]
         if value != given:
             draft.body[field] = value
             draft.note(f"{field}.image_tags", "spaced", "image_tag")
+
+
+def _spaced(data: bytes, tags: re.Pattern[str]) -> bytes | None:
+    """None if there is no tag. It takes bytes, since one emoji makes a string four times as big."""
+    pattern, cuts = re.compile(tags.pattern.encode()), [0]
+    # In slices, because a search lets no other thread run. No tag has a `<` inside it.
+    while (cut := data.find(b"<", cuts[-1] + _SLICE)) > 0:
+        cuts.append(cut)
+    spans = list(pairwise([*cuts, len(data)]))
+    if not any(pattern.search(data, *span) for span in spans):
+        return None
+    return b"".join(pattern.sub(_SPACED.encode(), data[start:end]) for start, end in spans)
 
 
 def _in_message(message: Any, tags: re.Pattern[str]) -> Any:
