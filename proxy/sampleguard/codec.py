@@ -95,7 +95,13 @@ def _slices(data: AnyStr) -> Iterator[AnyStr]:
 
 def _texts(data: bytes) -> Iterator[str]:
     """UTF-8, -16 or -32, as Python servers read it."""
-    return codecs.iterdecode(_slices(data), json.detect_encoding(data), "surrogatepass")
+    halves = 0
+    for text in codecs.iterdecode(_slices(data), json.detect_encoding(data), "surrogatepass"):
+        # Python takes a microsecond to pass each one.
+        halves += 0 if text.isascii() else len(_SURROGATE.findall(text))
+        if halves > MAX_VALUES:
+            raise UnicodeError(f"it has more than {MAX_VALUES:,} halves of characters")
+        yield text
 
 
 class Decoded(msgspec.Struct):

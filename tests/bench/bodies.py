@@ -9,6 +9,7 @@ resident memory passes the limit in deploy/kubernetes, as a container would be.
 import argparse
 import asyncio
 import contextlib
+import functools
 import gzip
 import json
 import re
@@ -16,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 import aiohttp
@@ -37,6 +39,8 @@ CHAT = "/v1/chat/completions"
 OTHER = "other"  # The model of the stream that is timed, so that it has its own slot.
 DEPLOYMENT = (ROOT / "deploy/kubernetes/base/deployment.yaml").read_text()
 CAP = int(re.search(r"limits: \{memory: (\d+)Gi", DEPLOYMENT)[1]) << 30
+STALL = "Longest stall, s (in the proxy's CPU time)"
+SERVERS = contextlib.ExitStack()
 SETTINGS = {  # The kind of server, the route, and flags.
     "generic chat": ("generic", CHAT),
     "generic pinned": ("generic", CHAT, "--policies", "pinned"),
@@ -90,6 +94,7 @@ SHAPES = {
     "60 MB of 0, one surrogate": lambda path: repeated(path, b"0", SIZE // 2, said("\ud800")),
     "60 MB of {} in arguments": past_call,
     "60 MB of long numbers": lambda path: repeated(path, b"9" * 4000, SIZE // 4000),
+    "60 MB of <": lambda path: body(path, said("<" * SIZE)),
     "60 MB of quotes": lambda path: body(path, said('"' * (SIZE // 2))),
     "60 MB of prose, one surrogate": lambda path: body(path, said(prose() + "\ud800")),
     "60 MB of prose, one emoji": lambda path: body(path, said(prose() + "\N{SOCKS}")),
@@ -126,6 +131,12 @@ async def upstream(kind, port):
     await serve(server._handle, port)
 
 
+@functools.cache
+def server_of(kind):
+    line = [sys.executable, "-m", "tests.bench.bodies", "--serve", kind, port := free_port()]
+    return SERVERS.enter_context(started(line, port))
+
+
 def memory(proxy, name):
     status = Path(f"/proc/{proxy.process.pid}/status").read_text()
     found = re.search(rf"{name}:\s*(\d+)", status)
@@ -135,7 +146,7 @@ def memory(proxy, name):
 async def measure(setting, bodies, rounds=1):
     """Returns the statuses, the longest stall, the memory at rest, and its peak."""
     kind, path, *flags = SETTINGS[setting]
-    port, statuses, stall, peak = free_port(), Counter(), 0, 0
+    statuses, ticks, peak = Counter(), [], 0
 
     async def post(data):
         try:
@@ -146,27 +157,32 @@ async def measure(setting, bodies, rounds=1):
             statuses["cut"] += 1
 
     async def listen(stream):
-        nonlocal stall
-        last = time.monotonic()
-        async for _ in stream.content.iter_any():
-            stall, last = max(stall, time.monotonic() - last), time.monotonic()
+        async with stream:
+            async for _ in stream.content.iter_any():
+                tick()
+
+    def tick():
+        threads = Path(f"/proc/{proxy.process.pid}/task").glob("*/schedstat")
+        used = sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+        ticks.append((time.monotonic(), used))
 
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         write_model(folder / "models" / MODEL, "qwen3")
         (folder / "pinned").mkdir()
         (folder / "pinned/pin.yaml").write_text(f'match: "{MODEL}"\nreproducible: pinned')
-        line = [sys.executable, "-m", "tests.bench.bodies", "--serve", kind, port]
-        server = stack.enter_context(started(line, port))
         flags += ["--no-canary", "--models", "models", "--store", "pins", "--shutdown-timeout", 0]
-        proxy = stack.enter_context(serving(server.url, *flags, cwd=folder))
+        proxy = stack.enter_context(serving(server_of(kind).url, *flags, cwd=folder))
         async with aiohttp.ClientSession(
             proxy.url, connector=aiohttp.TCPConnector(limit=0)
         ) as session:
             await post(gzip.compress(body(path, said("Hi"))))
             statuses.clear()
             asked = {"model": OTHER, "messages": said("Hi"), "stream": True}
+            asked["chat_template_kwargs"] = {"enable_thinking": False}
             listening = asyncio.create_task(listen(await session.post(CHAT, json=asked)))
+            await asyncio.sleep(0.3)
+            assert len(ticks) > 3, "the timed stream does not flow"
             rest = memory(proxy, "VmRSS")
             for _ in range(rounds):
                 work = asyncio.gather(*map(post, bodies))
@@ -176,14 +192,17 @@ async def measure(setting, bodies, rounds=1):
                         proxy.process.kill()
             await asyncio.sleep(0.2)
             assert peak >= CAP or not listening.done(), "the timed stream ended"
+            tick()
             listening.cancel()
             await asyncio.gather(listening, return_exceptions=True)
+        proxy.process.kill()
+    stall, busy = (max(b - a for a, b in pairwise(each)) for each in zip(*ticks, strict=True))
     shown = ", ".join(f"{count} of {status}" for status, count in statuses.items())
-    return "killed" if peak >= CAP else shown, f"{stall:.2f}", rest, peak
+    return "killed" if peak >= CAP else shown, f"{stall:.2f} ({busy:.2f})", rest, peak
 
 
 async def alone(wanted):
-    table("Body", "Setting", "Status", "Longest stall, s", "Peak MB over rest", "Times its size")
+    table("Body", "Setting", "Status", STALL, "Peak MB over rest", "Times its size")
     for shape, make in SHAPES.items():
         for setting in (each for each in SETTINGS if wanted(shape, each)):
             data = make(SETTINGS[setting][1])
@@ -193,7 +212,7 @@ async def alone(wanted):
 
 
 async def crowd(wanted):
-    table("Crowd, sent twice", "Setting", "Statuses", "Longest stall, s", "Peak MB")
+    table("Crowd, sent twice", "Setting", "Statuses", STALL, "Peak MB")
     crowds = {f"12 times {shape}": [make] * 12 for shape, make in SHAPES.items()}
     crowds["3 of every shape"] = [*SHAPES.values()] * 3
     crowds["500 times 1 MB of {}"] = [lambda path: repeated(path, b"{}", VALUES // 2)] * 500
@@ -218,4 +237,5 @@ async def main():
 
 
 if __name__ == "__main__":
-    uvloop.run(main())
+    with SERVERS:
+        uvloop.run(main())

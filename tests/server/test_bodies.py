@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from sampleguard import codec
 from tests.support.callers import until
 from tests.support.servers import gated
+from tests.support.templates import write_model
 
 CHAT = "/v1/chat/completions"
 COUNT = "/v1/messages/count_tokens"
@@ -98,6 +99,21 @@ async def test_a_lone_surrogate_far_into_a_large_body_is_mended(pair):
         await caller.chat(messages=[{"role": "user", "content": text + "\ud83d"}])
     ).status == 200
     assert upstream.bodies[0]["messages"][0]["content"] == text + "\ufffd"
+
+
+async def test_a_flood_of_raw_surrogates_is_refused(pair):
+    _, caller = await pair()
+    answer = await post(caller, b'{"user": "' + b"\xed\xa0\x80" * (MOST + 1) + b'"}')
+    assert (answer.status, "halves of characters" in answer.error["message"]) == (400, True)
+
+
+@pytest.mark.parametrize(("kind", "status"), [("openarc", 400), ("generic", 200)])
+async def test_text_that_no_context_could_hold_is_not_rendered(pair, tmp_path, kind, status):
+    write_model(tmp_path / "smol", "qwen3")
+    _, caller = await pair(kind, models=tmp_path)
+    text = [{"role": "user", "content": " " * 16_000_001}]
+    answer = await post(caller, padded(caller, 0, messages=text))
+    assert (answer.status, b"16,000,000 characters" in answer.body) == (status, status == 400)
 
 
 @pytest.mark.parametrize("way", ["plain", "gzip", "values", "wide text", "count_tokens"])

@@ -62,7 +62,7 @@ spec:
               sleep: {seconds: 5}  # The Service takes a moment to stop sending requests.
           resources:
             requests: {cpu: 100m, memory: 128Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 1Gi}  # Raise this with --max-body-mib or --max-total-body-mib.
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
