@@ -140,10 +140,12 @@ async def test_large_bodies_share_a_total_and_small_ones_still_pass(pair, way):
     assert [answer.status for answer in await asyncio.gather(send(), send())] == [200] * 2
 
 
-async def test_small_bodies_are_bounded_too(pair):
+@pytest.mark.parametrize(("size", "values"), [(600_000, 0), (0, 4500), (20_000, 4500)])
+async def test_small_bodies_are_bounded_too(pair, size, values):
     gate = asyncio.Event()
     upstream, caller = await pair(script=gated(gate), max_total_body_mib=2)
-    calls = [asyncio.create_task(post(caller, padded(caller, 600_000))) for _ in range(4)]
+    data = padded(caller, size, extra=[0] * values)
+    calls = [asyncio.create_task(post(caller, data)) for _ in range(4)]
     assert (await next(asyncio.as_completed(calls, timeout=5))).error["code"] == "overloaded"
     await until(lambda: upstream.busy == 3)
     gate.set()

@@ -26,6 +26,9 @@ from sampleguard.settings import Settings
 
 _PIECE = 64 << 10
 _BYTES_A_VALUE = 128
+# A body within both of these decodes in a few milliseconds, so it needs no exact count first.
+_QUICK_BYTES = 512 << 10
+_QUICK_VALUES = 16_000
 _COLLECT_AFTER = 32 << 20
 
 
@@ -120,16 +123,19 @@ class Body:
             return buffer.getvalue()
 
     async def decode(self, data: bytes) -> codec.Decoded:
-        if len(data) > LARGE:
-            values = await run_large(codec.count_values, data)
-        else:
-            values = codec.count_values(data)
-        codec.check_values(values)
-        self._add(values * _BYTES_A_VALUE)
-        if self.charge > LARGE:
-            decoded = await run_large(codec.decode_request, data)
-        else:
+        if len(data) <= _QUICK_BYTES and (most := codec.values_at_most(data)) <= _QUICK_VALUES:
             decoded = codec.decode_request(data)
+            values = decoded.values or most
+            self._add(values * _BYTES_A_VALUE)
+        else:
+            large = len(data) > LARGE
+            values = await run_large(codec.count_values, data) if large else codec.count_values(data)
+            codec.check_values(values)
+            self._add(values * _BYTES_A_VALUE)
+            if self.charge > LARGE:
+                decoded = await run_large(codec.decode_request, data)
+            else:
+                decoded = codec.decode_request(data)
         if decoded.inner_values or decoded.widening:
             codec.check_values(values + decoded.inner_values)
             self._add(decoded.inner_values * _BYTES_A_VALUE + decoded.widening)
