@@ -129,7 +129,9 @@ class Body:
             self._add(values * _BYTES_A_VALUE)
         else:
             large = len(data) > LARGE
-            values = await run_large(codec.count_values, data) if large else codec.count_values(data)
+            values = (
+                await run_large(codec.count_values, data) if large else codec.count_values(data)
+            )
             codec.check_values(values)
             self._add(values * _BYTES_A_VALUE)
             if self.charge > LARGE:
