@@ -114,8 +114,10 @@ def test_an_operators_default_holds_while_the_model_thinks_too(library):
 def test_every_bundled_file_is_sound_and_names_its_source():
     assert sampleguard("policy", "check", BUNDLED).stdout.startswith("No faults")
     schema, bundled = json.loads((ROOT / "docs/policy.schema.json").read_text()), Library()
+    validator = jsonschema.Draft202012Validator(schema)
+    validator.check_schema(schema)
     for document in bundled.bundled.values():
-        jsonschema.validate(yaml.safe_load(document.path.read_text()), schema)
+        validator.validate(yaml.safe_load(document.path.read_text()))
         assert bundled.policy_of(document).settings.source, document.name
 
 

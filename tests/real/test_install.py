@@ -20,7 +20,14 @@ def install(folder):
     # `build` makes the wheel from the source distribution, so both are tested.
     run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
     run(sys.executable, "-m", "venv", "env")
-    run("env/bin/pip", "install", "-c", ROOT / "constraints.txt", *folder.glob("*.whl"))
+    run(
+        "env/bin/pip",
+        "install",
+        "--no-compile",
+        "-c",
+        ROOT / "constraints.txt",
+        *folder.glob("*.whl"),
+    )
     return run("env/bin/pip", "freeze")
 
 

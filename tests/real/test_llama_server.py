@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.callers import HI, Caller
-from tests.support.programs import command, free_port, program, started
+from tests.support.programs import command, free_port, output_of, program, started
 
 pytestmark = pytest.mark.real
 
@@ -14,10 +14,12 @@ KEY = {"Authorization": "Bearer none"}
 
 
 @pytest.fixture(scope="module")
-def llama(smollm2):
-    port = free_port()
+def llama(smollm2, tmp_path_factory):
+    # Without F16C instructions, llama.cpp runs this four times as fast as the f16 file.
+    port, model = free_port(), tmp_path_factory.mktemp("llama") / f"{smollm2.stem}-Q8_0.gguf"
+    output_of("llama-quantize", smollm2, model, "Q8_0")
     flags = ["--port", port, "--alias", MODEL, "--api-key", "none", "-c", 2048, "-np", 2, "-t", 1]
-    with started([program("llama-server"), "-m", smollm2, *flags], port, ready="/health") as server:
+    with started([program("llama-server"), "-m", model, *flags], port, ready="/health") as server:
         yield server.url
 
 

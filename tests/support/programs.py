@@ -17,6 +17,7 @@ from urllib.request import urlopen
 import pytest
 
 SAMPLEGUARD = [sys.executable, "-m", "sampleguard"]
+_PORTS = iter(range(20_000 + os.getpid() % 24 * 500, 32_768))
 
 
 def missing(what):
@@ -39,9 +40,12 @@ def output_of(name, *arguments, **options):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Each test process has a range of its own, below those that the system hands out."""
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port is free")
 
 
 def sampleguard(*arguments, **options):
