@@ -148,3 +148,19 @@ async def test_a_thinking_budget_holds_where_ovms_cannot_stream(pair):
     upstream, caller = await pair("ovms", "qwen3-8b", says("<think>", *"abcdef"), policy=policy)
     await caller.chat(logprobs=True)
     assert (upstream.bodies[0].get("stream"), upstream.bodies[0].get("max_tokens")) == (None, 3)
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/completion"])
+async def test_llama_servers_connection_is_not_used_again_after_a_stream(pair, path):
+    """It closes the connection just after each stream, though it has said that it keeps it."""
+    upstream, caller = await pair("llama.cpp")
+    connections = []
+
+    def script(body):
+        connections.append(upstream.requests[-1].protocol)
+        return says("A")(body)
+
+    upstream.script = script
+    await caller.post(path, caller.body(stream=True))
+    await caller.chat()
+    assert connections[0] is not connections[1]

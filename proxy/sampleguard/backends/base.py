@@ -144,6 +144,8 @@ class Backend:
     cancels: bool = True
     closes_after_failure: bool = False
     """It closes a connection just after a failed reply, without having said that it would."""
+    closes_after_stream: bool = False
+    """It does the same after every stream."""
 
     remedies: Mapping[str, str] = {}
     """By kind of finding, where the general advice would be too vague. See `for_model`."""

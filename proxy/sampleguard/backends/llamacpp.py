@@ -40,6 +40,7 @@ class LlamaCpp(Backend):
 
     splits_reasoning = True
     stops = "itself"
+    closes_after_stream = True
 
     remedies = {
         "greedy_drift": (

@@ -156,7 +156,8 @@ class InFlight:
         self.sent_at, self._silent_since = time.time(), time.monotonic()
         self._set_timer(min(settings.timeout, settings.max_timeout))
         url = client.address.url(f"{plan.request.backend.prefix}/{plan.route.path}{context.query}")
-        return await client.session().post(
+        reuse = not (plan.asks_for_stream and plan.request.backend.closes_after_stream)
+        return await client.session(reuse=reuse).post(
             url, data=body, headers=headers, allow_redirects=False, auto_decompress=True
         )
 

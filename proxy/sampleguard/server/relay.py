@@ -44,7 +44,8 @@ class Relay:
         tap: Tap | None = None,
     ) -> web.StreamResponse:
         backend, settings = self._monitor.backend, self._settings
-        session = self._client.session(reuse=bool(backend and not backend.closes_after_failure))
+        may_close = not backend or backend.closes_after_failure or backend.closes_after_stream
+        session = self._client.session(reuse=not may_close)
         if request.headers.get("Upgrade", "").lower() == "websocket":
             return await self._tunnel(request, target, session)
         if body is None:
