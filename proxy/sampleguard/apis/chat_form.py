@@ -119,6 +119,13 @@ class ChatForm:
         elif wanted.type not in ("", "text"):
             raise wanted.unsupported()
 
+    def ignore_hosted(self, node: Node, field: str, hosted: Iterable[str]) -> None:
+        """Report the node as ignored if its type starts with one of `hosted`, or else refuse it."""
+        name = next((name for name in hosted if node.type.startswith(name)), None)
+        if not name:
+            raise node.unsupported()
+        self.ignored.append(f"{field}.{name}")
+
     def _turn(self) -> Json:
         if not self.messages or self.messages[-1]["role"] != "assistant":
             self.messages.append({"role": "assistant", "content": ""})

@@ -53,7 +53,7 @@ class Reading(ChatForm):
                 schema = tool.get("input_schema", dict)
                 self.offer(tool.need("name", str), tool.get("description", str), schema)
             else:
-                self._pass_over(tool, "tools", _HOSTED)
+                self.ignore_hosted(tool, "tools", _HOSTED)
         choice = request.child("tool_choice")
         if choice.type not in _CHOICES:
             raise choice.unsupported()
@@ -85,19 +85,13 @@ class Reading(ChatForm):
             arguments = encode(block.get("input", dict)).decode()
             self.call(block.need("id", str), block.need("name", str), arguments)
         else:
-            self._pass_over(block, "messages", _HOSTED_BLOCKS)
+            self.ignore_hosted(block, "messages", _HOSTED_BLOCKS)
 
     def _read_result(self, block: Node) -> None:
         parts = list(map(_part, block.children("content", "text")))
         if block.fields.get("is_error"):
             parts.insert(0, text_part("The tool failed."))
         self.result(block.need("tool_use_id", str), parts)
-
-    def _pass_over(self, node: Node, field: str, names: tuple[str, ...]) -> None:
-        hosted = next((name for name in names if node.type.startswith(name)), None)
-        if not hosted:
-            raise node.unsupported()
-        self.ignored.append(f"{field}.{hosted}")
 
 
 def _is_billing(text: str) -> bool:

@@ -95,7 +95,7 @@ class Reading(ChatForm):
                 if tools.is_callers(each):
                     found[tools.flat_name(each, namespace)] = each, namespace
                 else:
-                    self._pass_over(each, "tools")
+                    self.ignore_hosted(each, "tools", _HOSTED)
         return found
 
     def _read_item(self, item: Node) -> None:
@@ -117,7 +117,7 @@ class Reading(ChatForm):
         elif kind == "item_reference":
             self._read_reference(item)
         elif kind != "additional_tools":
-            self._pass_over(item, "input")
+            self.ignore_hosted(item, "input", _HOSTED)
 
     def _read_message(self, item: Node) -> None:
         if not (role := _ROLES.get(item.need("role", str))):
@@ -140,12 +140,6 @@ class Reading(ChatForm):
                 "`providerOptions: {openai: {store: false}}`"
             )
         self.assistant("content", answer)
-
-    def _pass_over(self, node: Node, field: str) -> None:
-        hosted = next((name for name in _HOSTED if node.type.startswith(name)), None)
-        if not hosted:
-            raise node.unsupported()
-        self.ignored.append(f"{field}.{hosted}")
 
 
 def _part(part: Node) -> Json:
