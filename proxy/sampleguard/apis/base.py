@@ -24,7 +24,7 @@ class Writer:
     """Writes one reply to its caller. This one passes on the bytes that the server sent."""
 
     def __init__(self, api: "Api") -> None:
-        self._error_frame = api.error_frame
+        self._api = api
 
     def whole(self, event: Event) -> bytes:
         """An unstreamed reply. The other methods write a stream."""
@@ -41,7 +41,7 @@ class Writer:
         return b""
 
     def fail(self, error: ApiError) -> bytes:
-        return self._error_frame(error)
+        return self._api.error_frame(error)
 
     def release(self) -> None:
         """Called last for a stream, whether it ended, failed or lost its caller."""

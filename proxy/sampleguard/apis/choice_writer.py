@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 class ChoiceWriter(Writer):
     """Writes a reply as OpenAI's clients expect it. An unaltered event keeps its bytes."""
 
+    _api: "ChoicesApi"
+
     def __init__(self, api: "ChoicesApi", body: Json) -> None:
         super().__init__(api)
-        self._api = api
         self._include_usage = bool(as_object(body.get("stream_options")).get("include_usage"))
         self._model = as_text(body.get("model"))
         self._opened: set[int] = set()

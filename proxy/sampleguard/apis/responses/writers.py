@@ -31,7 +31,6 @@ class Translated(BlockWriter):
         recent: RecentAnswers | None,
     ) -> None:
         super().__init__(api)
-        self._api = api
         self._response = _new_response(body)
         self._output: list[Json] = self._response["output"]
         self._item_heads = item_heads
