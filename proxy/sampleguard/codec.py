@@ -41,6 +41,15 @@ def decode(data: bytes | str) -> Any:
         raise ValueError("nested too deeply") from None
 
 
+def decode_object(data: bytes | str) -> Json | None:
+    """None unless the data is a JSON object."""
+    try:
+        value = decode(data)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
 def is_json(text: str) -> bool:
     try:
         decode(text)

@@ -11,7 +11,7 @@ from typing import Any
 
 from sampleguard.apis import sse
 from sampleguard.apis.base import Api
-from sampleguard.codec import as_object, as_objects, as_text, decode, encode
+from sampleguard.codec import as_objects, as_text, decode_object, encode
 from sampleguard.errors import ApiError
 from sampleguard.events import Event
 
@@ -76,11 +76,7 @@ class Reader:
         return self._read_data(data, frame)
 
     def _read_data(self, data: bytes, frame: bytes) -> Iterable[Event]:
-        try:
-            document = decode(data)
-        except ValueError:
-            document = None
-        if type(document) is not dict:
+        if (document := decode_object(data)) is None:
             self._garbled = True
             return ()
         if document.get("error"):
@@ -94,11 +90,7 @@ class Reader:
     def _read_whole(self, body: bytes) -> Event:
         if not body:
             raise _broken("The server sent an empty reply.", "empty_reply")
-        try:
-            document = decode(body)
-        except ValueError:
-            document = None
-        if not isinstance(document, dict):
+        if (document := decode_object(body)) is None:
             raise _broken("The server's reply is not a JSON object.", "invalid_reply")
         if self._api.is_error(document):
             raise server_error(502, body)
@@ -112,10 +104,7 @@ def is_stream(content_type: str, *, asked: bool) -> bool:
 
 def server_error(status: int, body: bytes, headers: Sequence[tuple[str, str]] = ()) -> ApiError:
     """Read an error in any of the shapes that servers give one."""
-    try:
-        document = as_object(decode(body))
-    except ValueError:
-        document = {}
+    document = decode_object(body) or {}
     found: Any = document.get("error") or document.get("detail") or document
     param, theirs = None, {}
     if faults := as_objects(found):  # FastAPI lists what failed validation.

@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 
 from sampleguard.backends import Answer
-from sampleguard.codec import as_object, decode
+from sampleguard.codec import decode_object
 from sampleguard.errors import ApiError
 from sampleguard.upstream.address import Address
 
@@ -58,10 +58,7 @@ class Client:
             ) as response,
         ):
             data = await read_at_most(response, _LONGEST_ANSWER)
-        try:
-            document = as_object(decode(data))
-        except ValueError:
-            document = {}
+        document = decode_object(data) or {}
         return Answer(response.status, document, response.headers.get("Server", ""))
 
     def unreachable(self, error: BaseException) -> ApiError:

@@ -6,7 +6,7 @@ from typing import Any
 from sampleguard.apis import sse
 from sampleguard.apis.base import Api, Writer
 from sampleguard.apis.blocks import BlockWriter, Kind
-from sampleguard.codec import Json, as_text, decode, encode
+from sampleguard.codec import Json, as_text, decode_object, encode
 from sampleguard.events import Call
 
 _REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
@@ -57,11 +57,7 @@ class Translated(BlockWriter):
         return self._stop()
 
     def call(self, call: Call) -> bytes:
-        try:
-            given = decode(call.arguments)
-        except ValueError:
-            given = None
-        if not isinstance(given, dict):
+        if (given := decode_object(call.arguments)) is None:
             if self.last.finish != "tool_calls":
                 return b""  # It was cut, and this API has no form for half a call.
             given = {"invalid_arguments": call.arguments}

@@ -5,7 +5,7 @@ caller runs becomes a function of that name.
 """
 
 from sampleguard.apis.chat_form import Node
-from sampleguard.codec import Json, as_object, decode, encode
+from sampleguard.codec import Json, decode_object, encode
 from sampleguard.events import Call
 
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -56,10 +56,7 @@ def arguments_of(item: Node) -> str:
 
 
 def given(call: Call) -> Json:
-    try:
-        return as_object(decode(call.arguments))
-    except ValueError:
-        return {}
+    return decode_object(call.arguments) or {}
 
 
 def free_text(call: Call) -> str:
