@@ -204,6 +204,10 @@ class Backend:
         """From one entry of its list. Read only fields that stay the same between two polls."""
         return Model()
 
+    def listing(self, model: str) -> Model:
+        """What the server says of this model. It is empty for one that is not listed."""
+        return (self.models or {}).get(model, Model())
+
     def own_name(self, model: str) -> str:
         """The server's name for the model that a request for `model` reaches."""
         models = self.models or {}
@@ -219,7 +223,7 @@ class Backend:
 
     def describe(self, model: str, answer: Answer) -> Description:
         """`answer` is to the question, and is a 404 if none was asked."""
-        listing = (self.models or {}).get(model, Model())
+        listing = self.listing(model)
         names = (listing.source,) if listing.source else ()
         return Description(
             names,

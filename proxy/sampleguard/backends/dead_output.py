@@ -23,7 +23,7 @@ _OTHER_CAUSES = "update the server and the driver, then try another conversion o
 
 
 def remedy(backend: Backend, model: str, symptom: Symptom) -> str:
-    loaded = (backend.models or {}).get(model, Model())
+    loaded = backend.listing(model)
     return f"{_FIRST_STEP[symptom]} {_for_device(backend, loaded, symptom)}"
 
 

@@ -152,7 +152,7 @@ class OpenArc(GenAI):
         if _forces_a_tool(body):
             return False
         # Its vision engine turns thinking on for this architecture, whatever the template does.
-        is_vlm = (self.models or {}).get(model, Model()).sees_images
+        is_vlm = self.listing(model).sees_images
         is_qwen = any(name.startswith(("Qwen3_5", "qwen3.5")) for name in lineage)
         return True if is_vlm and is_qwen else None
 
@@ -164,7 +164,7 @@ class OpenArc(GenAI):
         }
 
     def dialect(self, model: str) -> Dialect:
-        name, features = (self.models or {}).get(model, Model()).dialect, self.snapshot.features
+        name, features = self.listing(model).dialect, self.snapshot.features
         if name == UNREADABLE and features is not None:
             name = UNKNOWN_PARSER if _PARSERS in features else AUGUST
         return OPENARC.get(name) or OPENARC[UNKNOWN_PARSER]
@@ -173,7 +173,7 @@ class OpenArc(GenAI):
         return not template_kwargs(body).get("enable_thinking", not _forces_a_tool(body))
 
     def parser_advice(self, model: str, call_format: str | None) -> str | None:
-        has = (self.models or {}).get(model, Model()).dialect
+        has = self.listing(model).dialect
         needs = OPENARC_PARSER_FOR.get(call_format or "")
         if has == NO_PARSER:
             problem = "OpenArc has no tool-call parser for this model, so it refuses tools."
@@ -187,7 +187,7 @@ class OpenArc(GenAI):
         return f"{problem} Run `openarc add` again with {flag}, and load the model again."
 
     def cautions(self, model: str, *, fails_at_f16: bool) -> list[Caution]:
-        loaded = (self.models or {}).get(model, Model())
+        loaded = self.listing(model)
         if fails_at_f16 and "GPU" in loaded.device and loaded.precision in ("", "f16"):
             evidence = "It is on a GPU at the default precision, where it is known to give NaN."
             return [Caution("degenerate", False, evidence)]
