@@ -132,18 +132,6 @@ class ChatForm:
         return self.messages[-1]
 
 
-def text_part(text: str) -> Json:
-    return {"type": "text", "text": text}
-
-
-def image_part(url: str) -> Json:
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
-def file_part(data: str) -> Json:
-    return {"type": "file", "file": {"file_data": data}}
-
-
 def _content(parts: list[Json]) -> str | list[Json]:
     """Text is always a string, so that the prompt is the same however a client spells it."""
     if all(part["type"] == "text" for part in parts):

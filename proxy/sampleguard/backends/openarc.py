@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from sampleguard.apis.chat_body import forces_call
 from sampleguard.backends.base import Caution, fields, template_kwargs
 from sampleguard.backends.dialects import (
     AUGUST,
@@ -149,7 +150,7 @@ class OpenArc(GenAI):
             )
 
     def thinks_unasked(self, body: Json, model: str, lineage: Sequence[str]) -> bool | None:
-        if _forces_a_tool(body):
+        if forces_call(body):
             return False
         # Its vision engine turns thinking on for this architecture, whatever the template does.
         is_vlm = self.listing(model).sees_images
@@ -170,7 +171,7 @@ class OpenArc(GenAI):
         return OPENARC.get(name) or OPENARC[UNKNOWN_PARSER]
 
     def thinking_is_off(self, body: Json) -> bool:
-        return not template_kwargs(body).get("enable_thinking", not _forces_a_tool(body))
+        return not template_kwargs(body).get("enable_thinking", not forces_call(body))
 
     def parser_advice(self, model: str, call_format: str | None) -> str | None:
         has = self.listing(model).dialect
@@ -192,11 +193,6 @@ class OpenArc(GenAI):
             evidence = "It is on a GPU at the default precision, where it is known to give NaN."
             return [Caution("degenerate", False, evidence)]
         return []
-
-
-def _forces_a_tool(body: Json) -> bool:
-    choice = body.get("tool_choice")
-    return choice == "required" or isinstance(choice, dict)
 
 
 def _names(value: object) -> frozenset[str]:

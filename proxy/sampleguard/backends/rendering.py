@@ -8,6 +8,7 @@ hold an object, and a forced or single tool call is asked for in the system mess
 import json
 from typing import Any
 
+from sampleguard.apis.chat_body import forces_call, offers_tools
 from sampleguard.backends.base import Backend, template_kwargs
 from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import Json, as_object, as_objects, as_text
@@ -16,6 +17,7 @@ from sampleguard.policy.chat_template import ChatTemplate, TemplateError
 # About four million tokens. A template copies its text several times, at up to 4 bytes a character.
 _MOST_CHARACTERS = 16_000_000
 _IMAGE = " <image> "
+_READ_AS_FALSE = ("false", "0", "0.0", "no", "off", "f", "n")
 _TEXT_KEYS = ("text", "content", "message", "output", "result")
 _RESULT_KEYS = ("output", "content", "text", "result", "message")
 # The server's own wording differs. No template depends on it, and the length is about the same.
@@ -45,23 +47,9 @@ def adds_system_message(backend: Backend, body: Json) -> bool:
     return backend.renders_as == "flattened" and _instructs(body)
 
 
-def _forces_call(body: Json) -> bool:
-    return body.get("tool_choice") == "required" or isinstance(body.get("tool_choice"), dict)
-
-
 def _instructs(body: Json) -> bool:
-    # The server reads "false", 0 and the like as false.
-    single = str(body.get("parallel_tool_calls")).lower() in (
-        "false",
-        "0",
-        "0.0",
-        "no",
-        "off",
-        "f",
-        "n",
-    )
-    offered = body.get("tools") and body.get("tool_choice") != "none"
-    return bool(offered and (single or _forces_call(body)))
+    single = str(body.get("parallel_tool_calls")).lower() in _READ_AS_FALSE
+    return offers_tools(body) and (single or forces_call(body))
 
 
 def _flattened(body: Json, vision: bool | None) -> Json:
@@ -79,7 +67,7 @@ def _flattened(body: Json, vision: bool | None) -> Json:
         _decoded(each, strict=False) | {"content": _flat_content(each.get("content"), vision)}
         for each in messages
     ]
-    unasked = {"enable_thinking": False} if _forces_call(body) else {}
+    unasked = {"enable_thinking": False} if forces_call(body) else {}
     return unasked | template_kwargs(body) | {"messages": flat, "tools": tools}
 
 

@@ -5,6 +5,7 @@ import contextlib
 import warnings
 from typing import Any
 
+from sampleguard.apis.chat_body import offers_tools
 from sampleguard.codec import Json, as_object, as_objects, as_text, decode, encode
 
 _MOST_BRANCHES = 64
@@ -22,7 +23,7 @@ _TYPES: dict[type, tuple[str, ...]] = {
 
 def offered_tools(body: Json) -> dict[str, Json]:
     """The schema of each tool that a chat request lets the model call, by name."""
-    if not body.get("tools") or body.get("tool_choice") == "none":
+    if not offers_tools(body):
         return {}
     functions = (as_object(tool.get("function")) for tool in as_objects(body["tools"]))
     return {

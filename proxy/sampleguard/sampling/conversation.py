@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, get_args
 
+from sampleguard.apis.chat_body import offers_tools
 from sampleguard.backends import rendering
 from sampleguard.backends.base import template_kwargs
 from sampleguard.codec import Json, as_object, as_objects, as_text
@@ -222,7 +223,7 @@ def _mild_steps(draft: Draft, rules: Template) -> list[Callable[[Messages], Mess
 
 
 def _report_tools(draft: Draft) -> None:
-    if draft.body.get("tools") and draft.body.get("tool_choice") != "none":
+    if offers_tools(draft.body):
         draft.ignored.append("tools")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sampleguard.apis import CHAT
+from sampleguard.apis.chat_body import answer_schema, offers_tools, wants_json
 from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import as_object, as_text, encode
 from sampleguard.errors import refusal
@@ -147,11 +148,10 @@ def _json(draft: Draft) -> bool:
     wanted = as_object(draft.body.get("response_format"))
     if "response_format" not in draft.ignored_fields or not wanted:
         return False
-    as_json = wanted.get("type") in ("json_object", "json_schema")
+    as_json = wants_json(draft.body)
     if as_json:
-        schema = as_object(wanted.get("json_schema")).get("schema") or wanted.get("schema")
         instruction = "Answer with JSON alone, with no code fence and no other text."
-        if schema:
+        if schema := answer_schema(draft.body):
             instruction += f" It must follow this JSON Schema: {encode(schema).decode()}"
         conversation.instruct(draft, instruction, "response_format")
         draft.note("response_format", "in_system_message", "not_enforced")
@@ -163,10 +163,9 @@ def _json(draft: Draft) -> bool:
 def _streaming(draft: Draft, *, wanted: bool, needed: bool, needed_for: str, pinned: bool) -> None:
     """Decide whether the server is asked for a stream. The proxy needs one to end a reply early."""
     body, backend = draft.body, draft.backend
-    offers_tools = body.get("tools") and body.get("tool_choice") != "none"
     can_stream = not any(body.get(field) for field in backend.not_in_stream)
     dialect = backend.dialect(backend.own_name(as_text(body.get("model"))))
-    if offers_tools and draft.policy.settings.tool_calls in dialect.destroys_streamed:
+    if offers_tools(body) and draft.policy.settings.tool_calls in dialect.destroys_streamed:
         if wanted:
             draft.put("stream", False, "tool_calls")
     elif needed and can_stream and (not wanted or pinned):

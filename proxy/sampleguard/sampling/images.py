@@ -11,6 +11,7 @@ import contextlib
 import re
 from typing import Any
 
+from sampleguard.apis.chat_body import image_part, text_part
 from sampleguard.codec import Json, as_object, encode
 from sampleguard.errors import refusal
 from sampleguard.sampling import parts, stray_tags
@@ -52,7 +53,7 @@ def _fit_message(draft: Draft, message: Any, at: int, *, refuse: bool) -> Any:
             if refuse:
                 advice = "" if sees_images is False else " Send text, or an image as a data URL."
                 raise refusal("messages", f"messages[{at}] has {fault}.{advice}") from None
-            fitted.append(_text(f"[Left out: {fault}.]"))
+            fitted.append(text_part(f"[Left out: {fault}.]"))
             left_out = True
     if left_out:
         draft.note("messages.unusable_parts", "placeholder", "image")
@@ -65,10 +66,10 @@ def _fit_part(part: Any, sees_images: bool | None) -> Any:
     if parts.is_media(part):
         return _fit_media(part, sees_images)
     if (text := parts.text_in(part)) is not None:
-        return part if as_object(part).get("type") == "text" else _text(text)
+        return part if as_object(part).get("type") == "text" else text_part(text)
     if sees_images:
         raise Unusable(f"{parts.describe(part)}, which this server would drop")
-    return _text(encode(part).decode())
+    return text_part(encode(part).decode())
 
 
 def _fit_media(part: Json, sees_images: bool | None) -> Json:
@@ -80,9 +81,9 @@ def _fit_media(part: Json, sees_images: bool | None) -> Json:
     if parts.is_file(part):
         with contextlib.suppress(Unusable, ValueError):
             if as_object(part.get("source")).get("type") == "text":
-                return _text(source)
+                return text_part(source)
             if _TEXT_FILE.match(source):
-                return _text(payload(source).decode())
+                return text_part(payload(source).decode())
             if sees_images is not False:
                 return _image(part, source)
     raise Unusable(f"{parts.describe(part)}, whose content this server cannot read")
@@ -96,8 +97,4 @@ def _image(part: Json, source: str) -> Json:
     url = sound_url(source)
     if part.get("type") == "image_url" and as_object(part.get("image_url")).get("url") == url:
         return part
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
+    return image_part(url)

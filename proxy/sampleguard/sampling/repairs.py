@@ -10,6 +10,7 @@ from collections.abc import Callable
 from itertools import groupby, takewhile
 from typing import Any, TypeAlias
 
+from sampleguard.apis.chat_body import text_part
 from sampleguard.codec import Json, as_object, as_objects, as_text
 
 Messages: TypeAlias = list[Json]
@@ -31,7 +32,7 @@ def joined(messages: Messages) -> Json:
     contents = [content for message in messages if (content := message.get("content"))]
     if all(isinstance(content, str) for content in contents):
         return messages[0] | {"content": "\n\n".join(contents)}
-    listed = (c if isinstance(c, list) else [{"type": "text", "text": c}] for c in contents)
+    listed = (c if isinstance(c, list) else [text_part(c)] for c in contents)
     return messages[0] | {"content": [part for parts in listed for part in parts]}
 
 

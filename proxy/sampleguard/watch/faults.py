@@ -2,6 +2,7 @@
 
 import re
 
+from sampleguard.apis.chat_body import answer_schema, wants_json
 from sampleguard.codec import Json, as_object, as_objects, decode
 from sampleguard.events import Delta
 from sampleguard.reply.arguments import offered_tools
@@ -29,9 +30,6 @@ def faults_of(reply: Delta, tokens: int, request: Json) -> list[str]:
         tools, calls = offered_tools(request), [call for call in reply.calls if call.name]
         invalid = any(_is_invalid(call.arguments, tools.get(call.name)) for call in calls)
         return ["invalid_call"] if invalid and tools else []
-    wanted = as_object(request.get("response_format"))
-    wants_json = wanted.get("type") in ("json_object", "json_schema")
-    schema = as_object(wanted.get("json_schema")).get("schema") or wanted.get("schema") or {}
     if not reply.content.strip() and not reply.reasoning.strip():
         if tokens <= 1:
             return ["empty"] if reply.finish == "stop" and _expects_text(request) else []
@@ -44,7 +42,7 @@ def faults_of(reply: Delta, tokens: int, request: Json) -> list[str]:
         "loop": not dead and bool(looping_passage(text)),
         "salad": dead or is_salad(text, tokens),
         "broken_table": has_stray_cell(reply.content),
-        "invalid_json": wants_json and _is_invalid(reply.content, schema),
+        "invalid_json": wants_json(request) and _is_invalid(reply.content, answer_schema(request)),
     }
     return [fault for fault, present in seen.items() if present]
 

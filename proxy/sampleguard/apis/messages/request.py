@@ -1,6 +1,7 @@
 """Reads a Messages request into the chat form."""
 
-from sampleguard.apis.chat_form import ChatForm, Node, file_part, image_part, text_part
+from sampleguard.apis.chat_body import file_part, image_part, text_part
+from sampleguard.apis.chat_form import ChatForm, Node
 from sampleguard.codec import Json, encode
 from sampleguard.errors import refusal
 

@@ -1,6 +1,7 @@
 """Reads a Responses request into the chat form."""
 
-from sampleguard.apis.chat_form import ChatForm, Node, file_part, image_part, text_part
+from sampleguard.apis.chat_body import file_part, image_part, text_part
+from sampleguard.apis.chat_form import ChatForm, Node
 from sampleguard.apis.responses import tools
 from sampleguard.apis.responses.recent import RecentAnswers
 from sampleguard.codec import Json
