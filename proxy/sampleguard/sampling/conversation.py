@@ -19,9 +19,7 @@ from sampleguard.policy.schema import ReasoningKey, Template
 from sampleguard.policy.template_facts import needs_of
 from sampleguard.sampling import arguments, repairs, stray_tags
 from sampleguard.sampling.draft import Draft
-from sampleguard.sampling.repairs import SYSTEM, Messages, joined, text_of
-
-__all__ = ["fit_template", "instruct", "joined", "text_of"]
+from sampleguard.sampling.repairs import SYSTEM, Messages, joined
 
 _Repair: TypeAlias = Callable[[Json], Json]
 
