@@ -62,7 +62,7 @@ class Library:
         while name := chain[0].parent:
             child = chain[0]
             known = dict(self.bundled)
-            if child is self.user.get(child.name):
+            if self.is_users(child):
                 # A user's qwen3.5.yaml can extend the bundled file of that name.
                 others = {key.lower(): doc for key, doc in self.user.items() if doc is not child}
                 known = {child.name.lower(): child} | known | others
@@ -93,7 +93,7 @@ class Library:
                 if other is not document:
                     raise document.fault((key,), f"'{pattern}' is also matched by {other.path}")
         root = self._chain(document)[0]
-        stands_alone = root is not self.user.get(root.name)
+        stands_alone = not self.is_users(root)
         for pattern in [*document.file.match, *document.file.family] or [""]:
             policy = self.policy_of(document, pattern.replace("*", " "))
             # What a glob such as "*" is laid over is only known once a model is named.

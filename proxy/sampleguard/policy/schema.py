@@ -29,6 +29,7 @@ Penalty: TypeAlias = Annotated[float, Field(ge=-2, le=2)]
 Repetition: TypeAlias = Annotated[float, Field(gt=0, le=100)]
 Tokens: TypeAlias = Annotated[int, Field(ge=1, lt=2**31)]
 Effort: TypeAlias = Literal["none", "no_think", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS_OFF = ("none", "no_think")
 Switch: TypeAlias = Literal[
     "enable_thinking", "thinking", "thinking_budget", "reasoning_effort", "slash", "system_prompt"
 ]

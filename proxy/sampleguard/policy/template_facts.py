@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from sampleguard.codec import Json
 from sampleguard.policy.chat_template import ChatTemplate, TemplateError
-from sampleguard.policy.schema import Effort, ReasoningKey, Template
+from sampleguard.policy.schema import EFFORTS_OFF, Effort, ReasoningKey, Template
 
 _SECONDS = 5
 _QUESTION, _RESULT, _THOUGHT, _NAME = "Which-tide?", "High-at-noon.", "Look-it-up.", "tide_table"
@@ -19,12 +19,11 @@ _SCHEMA = {"type": "object", "properties": {"port": {"type": "string", "descript
 _TOOLS = [
     {"type": "function", "function": {"name": _NAME, "description": "Tides", "parameters": _SCHEMA}}
 ]
-_OFF = ("none", "no_think")
 _SWITCHES: tuple[tuple[str, Any, Any], ...] = (
     ("enable_thinking", True, False),
     ("thinking", True, False),
     ("thinking_budget", -1, 0),
-    *(("reasoning_effort", "high", off) for off in _OFF),
+    *(("reasoning_effort", "high", off) for off in EFFORTS_OFF),
 )
 # Each row is (format, opener, closer). The first whose delimiters the template knows is taken.
 _FORMATS = (

@@ -8,13 +8,12 @@ from msgspec import Struct
 
 from sampleguard.backends.base import template_kwargs
 from sampleguard.codec import Json, as_object, as_objects, as_text
-from sampleguard.policy.schema import Reasoning
+from sampleguard.policy.schema import EFFORTS_OFF, Reasoning
 from sampleguard.sampling.conversation import instruct
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.fields import boolean, wrong_type
 from sampleguard.sampling.repairs import text_of
 
-_OFF = ("none", "no_think")
 _LEVELS: tuple[str, ...] = ("minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 _TYPES = {"enabled": True, "adaptive": True, "disabled": False, "between_tools": False}
 _SLASH = re.compile(r"(?<!\S)/(no_?think|think)(?![\w/])")
@@ -112,7 +111,7 @@ def _budget(field: str, value: Any) -> Wish | None:
 def _effort(field: str, value: Any) -> Wish | None:
     if not isinstance(value, str):
         raise wrong_type(field, "a string")
-    if (level := value.lower()) in _OFF:
+    if (level := value.lower()) in EFFORTS_OFF:
         return Wish(field, False)
     return Wish(field, True, level if level in _LEVELS else "medium") if level else None
 
@@ -182,7 +181,9 @@ def _write_switch(
 
     value: Any = on
     if switch == "reasoning_effort":
-        unthinking = next((word for word in reasoning.efforts if word in _OFF), _OFF[0])
+        unthinking = next(
+            (word for word in reasoning.efforts if word in EFFORTS_OFF), EFFORTS_OFF[0]
+        )
         value = _nearest(effort or "high", reasoning.efforts) if on else unthinking
     elif switch == "thinking_budget":
         value = (template_kwargs(draft.body).get(switch) or -1) if on else 0  # -1 is no limit.
@@ -211,8 +212,8 @@ def _write_effort(draft: Draft, reasoning: Reasoning, effort: str) -> None:
 
 def _write_top_level(draft: Draft, effort: str) -> None:
     if draft.api.thinking_field == "thinking":
-        given, kind = draft.body.get("thinking"), "disabled" if effort in _OFF else "enabled"
-        if not isinstance(given, dict) or (effort in _OFF and given.get("type") != kind):
+        given, kind = draft.body.get("thinking"), "disabled" if effort in EFFORTS_OFF else "enabled"
+        if not isinstance(given, dict) or (effort in EFFORTS_OFF and given.get("type") != kind):
             draft.put("thinking", {"type": kind}, "thinking", kind)
     elif draft.api.thinking_field == "reasoning" or isinstance(draft.body.get("reasoning"), dict):
         draft.body["reasoning"] = as_object(draft.body.get("reasoning"))
