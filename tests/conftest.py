@@ -86,7 +86,7 @@ def proxy(stack, session, tmp_path_factory):
 
 @pytest.fixture
 def pair(server, proxy):
-    """Starts a stand-in server with one model, and a proxy before it."""
+    """Starts a stand-in server with one model, and a proxy in front of it."""
 
     async def start(kind="generic", model="smol", script=None, **settings):
         upstream = await server(kind, [model], script)

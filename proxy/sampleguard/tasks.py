@@ -1,4 +1,4 @@
-"""Background work that must never stop for good."""
+"""Restarts a background task that fails, and cancels tasks at shutdown."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable

@@ -1,4 +1,4 @@
-"""The two APIs whose requests are guarded, and whose replies are only read."""
+"""Responses and Messages on a server's own routes: requests are planned, and replies relayed."""
 
 import anthropic
 import openai

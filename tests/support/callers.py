@@ -118,7 +118,7 @@ class Caller:
 
 
 async def until(condition, timeout=20):
-    """Wait for something to become true. The patience only keeps a failure from hanging."""
+    """Wait for something to become true. The time-out only keeps a failure from hanging."""
     async with asyncio.timeout(timeout):
         while True:
             result = condition()

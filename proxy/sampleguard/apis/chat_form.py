@@ -133,7 +133,7 @@ class ChatForm:
 
 
 def _content(parts: list[Json]) -> str | list[Json]:
-    """Text is always a string, so that the prompt is the same however a client spells it."""
+    """Text is always a string, so that the prompt is the same however a client sends it."""
     if all(part["type"] == "text" for part in parts):
         return "\n\n".join(part["text"] for part in parts)
     return parts

@@ -7,7 +7,7 @@ from sampleguard.settings import Settings
 def demo(
     *, model: Path | None = None, device: str = "CPU", listen: str | None = None, once: bool = False
 ) -> None:
-    """Run a real OpenVINO GenAI model, bare and guarded, side by side.
+    """Run a real OpenVINO GenAI model, bare and behind the proxy, side by side.
 
     Parameters
     ----------

@@ -41,7 +41,7 @@ class Cursor:
         return self._next() == len(self.text)
 
     def take(self, *options: str) -> str | None:
-        """Pass whitespace and the first option that comes next. None if none does."""
+        """Consume whitespace and the first option that comes next. None if none does."""
         text, at = self.text, self._next()
         for option in options:
             if text.startswith(option, at):
@@ -74,7 +74,7 @@ class Cursor:
         return self.at_end or self.sees(*options)
 
     def tool(self, then: str) -> str:
-        """Pass the name of a tool that was offered, and the text that must follow it."""
+        """Consume the name of a tool that was offered, and the text that must follow it."""
         options = sorted((name + then for name in self.tools), key=len, reverse=True)
         for option in options:  # One name may begin another, so the longer must be ruled out.
             if self.take(option):
@@ -82,7 +82,7 @@ class Cursor:
         return self.expect()
 
     def until(self, end: re.Pattern[str], or_at_stop: re.Pattern[str] | None = None) -> str:
-        """Pass the next match, and return the text before it."""
+        """Consume the next match, and return the text before it."""
         found = end.search(self.text, self.at)
         if not found and or_at_stop and self.ending == "stop":
             found = or_at_stop.search(self.text, self.at)
@@ -92,7 +92,7 @@ class Cursor:
         return before
 
     def json(self) -> Any:
-        """Pass a JSON object or list. One that a tag or the reply's end leaves open is closed."""
+        """Consume a JSON object or list. What a tag or the reply's end leaves open is closed."""
         start, depth = self._next(), 0
         self.expect("{", "[")
         for token in _JSON_TOKENS.finditer(self.text, start):

@@ -43,7 +43,7 @@ def read_arguments(text: Cursor, schema: Json) -> Json:
 
 
 def _body(text: Cursor) -> str:
-    """Pass the call's end, and return what stands between its braces."""
+    """Consume the call's end, and return what stands between its braces."""
     start = at = text.at
     while (mark := _MARKS.search(text.text, at)) and mark[0] == _QUOTE:
         if not (closing := _QUOTES.search(text.text, mark.end())):

@@ -38,9 +38,8 @@ class Rejoin:
             return replace(delta, reasoning="")  # An empty answer was replaced by the raw text.
         if self._thinks and not self._prefilled:
             if reasoning and not reasoning.lstrip().startswith(THINK_OPEN):
-                return (
-                    delta  # The split is right, and without an opener it could not be made again.
-                )
+                # The split is right, and without an opener it could not be made again.
+                return delta
             if not reasoning and delta.finish == "length" and content.startswith("\n"):
                 return replace(delta, reasoning=content, content="")  # Its opener was removed.
         # Only the limit tells thinking that was cut from a reply that skipped it.

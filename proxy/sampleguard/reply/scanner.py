@@ -1,4 +1,4 @@
-"""A state machine that finds markers in streamed text: delimiters, stop strings, code fences.
+"""A state machine that finds markers in streamed text: delimiters and stop strings.
 
 A table names the states. Each sends text to one channel, and maps markers to the next state. A
 marker is removed unless it is `kept`. The output must not depend on where the chunks are cut, so

@@ -1,8 +1,8 @@
 """Fits a conversation to the model's chat template.
 
 With the template at hand, the conversation is rendered, and repaired only if that fails. Without
-it, the policy's rules choose the repairs. A server that a template's error harms also gets those
-that harm no model, and only there is anything refused.
+it, the policy's rules choose the repairs. If a template's error would harm the server, the repairs
+that are safe for every model are made too. Only on such a server is a conversation refused.
 """
 
 import time
@@ -109,14 +109,14 @@ def fit_template(draft: Draft) -> str | None:
             _report_tools(draft)
     else:
         body = _applied(_by_rules(draft, body), body)
-    mended = body["messages"] != draft.body["messages"]
+    repaired = body["messages"] != draft.body["messages"]
     for field in ("messages", "tools"):
         if field in body:
             draft.put(field, body[field], "template", "mended")
     for field in _TOOL_CONTROLS:
         if field not in body:
             draft.drop(field, "template")
-    if mended:  # A repair that joins or decodes text can make an image tag.
+    if repaired:  # A repair that joins or decodes text can make an image tag.
         stray_tags.neutralise(draft)
     return prompt
 

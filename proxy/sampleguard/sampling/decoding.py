@@ -28,7 +28,7 @@ class Unusable(Exception):
 class _Outcome(NamedTuple):
     fault: str = ""
     format: str = ""
-    respell: bool = False
+    rewrite: bool = False
     """The server would drop this URL, or decode its base64 wrongly."""
     stretch_to: tuple[int, int] | None = None
 
@@ -37,7 +37,7 @@ _outcomes: dict[bytes, _Outcome] = {}
 _lock = threading.Lock()
 
 
-def sound_url(url: str) -> str:
+def usable_url(url: str) -> str:
     """This data URL or bare base64, as a URL that the server can use. Raises Unusable."""
     key = hashlib.sha256(url.encode()).digest()
     if (outcome := _outcomes.get(key)) is None:
@@ -52,7 +52,7 @@ def sound_url(url: str) -> str:
         stretched = io.BytesIO()
         _open(payload(url)).convert("RGB").resize(outcome.stretch_to).save(stretched, "PNG")
         return _data_url("png", stretched.getvalue())
-    return _data_url(outcome.format, payload(url)) if outcome.respell else url
+    return _data_url(outcome.format, payload(url)) if outcome.rewrite else url
 
 
 def payload(url: str) -> bytes:

@@ -15,7 +15,7 @@ from sampleguard.apis.chat_body import image_part, text_part
 from sampleguard.codec import Json, as_object, encode
 from sampleguard.errors import refusal
 from sampleguard.sampling import parts, stray_tags
-from sampleguard.sampling.decoding import Unusable, payload, sound_url
+from sampleguard.sampling.decoding import Unusable, payload, usable_url
 from sampleguard.sampling.draft import Draft
 
 _REMOTE = re.compile(r"\s*(?!data:)[a-z][a-z0-9+.-]{0,20}:", re.IGNORECASE)
@@ -94,7 +94,7 @@ def _image(part: Json, source: str) -> Json:
         raise Unusable("an image part with no data")
     if _REMOTE.match(source):
         raise Unusable("an image given by its URL, which is never fetched")
-    url = sound_url(source)
+    url = usable_url(source)
     if part.get("type") == "image_url" and as_object(part.get("image_url")).get("url") == url:
         return part
     return image_part(url)

@@ -15,7 +15,7 @@ _TYPE_NAME = re.compile(r"[\w.-]{1,40}", re.ASCII)
 
 
 def parts_of(message: Any) -> list[Any]:
-    """The content as one flat list. A tool's result that holds parts gives way to them."""
+    """The content as one flat list. A tool's result that holds parts is replaced by them."""
     content = as_object(message).get("content")
     return _flat(content) if isinstance(content, list | dict) else []
 

@@ -102,7 +102,7 @@ class Monitor:
         return found
 
     async def look_afresh(self) -> Backend:
-        """For one who has just changed the server: a look that is under way may not show that."""
+        """Call this after changing the server: a look that is under way may miss the change."""
         if self._looking:
             await asyncio.shield(self._looking)
         return await self.refresh()

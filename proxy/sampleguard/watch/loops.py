@@ -30,7 +30,7 @@ _CODE_OR_DATA = re.compile(
     re.MULTILINE,
 )
 _LITERALS = re.compile(r"\b(?:null|none|nil|nan|inf|true|false|0x\w+|\w)\b", re.IGNORECASE)
-# Two words or sentences, a script that has no spaces, or what a model that has died writes.
+# Two words or sentences, a script that has no spaces, or the output of NaN logits.
 _PROSE = re.compile(
     r"[^\W\d_]{2}(?: +|[.!?]\s+(?:[-*+] +)?)[^\W\d_]{2}|[\u0e00-\u0eff\u3040-\u9fff]{2}"
     r"|!{16}|<(?:unused|pad|unk|\|)"
