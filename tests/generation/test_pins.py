@@ -1,7 +1,6 @@
 """`reproducible: pinned`, on each kind of store."""
 
 import asyncio
-import base64
 import json
 
 import pytest
@@ -10,6 +9,7 @@ from aiohttp import web
 from sampleguard.upstream import credentials
 from tests.support.callers import until
 from tests.support.data import recording
+from tests.support.images import data_url, image_part, user
 from tests.support.servers import (
     CUT,
     Reply,
@@ -71,8 +71,7 @@ async def test_a_request_that_left_the_seed_to_us_is_not_pinned(pinned):
 
 
 def picture(data):
-    url = f"data:image/png;base64,{base64.b64encode(data).decode()}"
-    return [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+    return [user(image_part(data_url(data)))]
 
 
 async def test_whatever_can_affect_the_answer_is_in_the_key(pinned):

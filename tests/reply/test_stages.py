@@ -1,7 +1,5 @@
 """The stages as pure machines: cut anywhere, they give the same result, and lose nothing."""
 
-from itertools import pairwise
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +10,7 @@ from sampleguard.reply.json_answer import JsonAlone
 from sampleguard.reply.reasoning import Fold, Split
 from sampleguard.reply.stop import Stop
 from sampleguard.reply.tables import Dividers, has_stray_cell
+from tests.support.calls import cut
 
 CUTS = st.lists(st.integers(0, 120), max_size=12)
 
@@ -20,10 +19,6 @@ def run(stage, pieces, finish="length"):
     deltas = [stage.feed(Delta(content=piece), last=False) for piece in pieces]
     reply = join([*deltas, stage.feed(Delta(finish=finish), last=True)])
     return reply.reasoning, reply.content
-
-
-def cut(text, points):
-    return [text[start:end] for start, end in pairwise([0, *sorted(points), None])]
 
 
 def split(name, prefilled=False):
