@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib
+import inspect
+import pkgutil
 import sqlite3
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from sampleguard.apis import CHAT
 from sampleguard.backends import KINDS, identify
 from sampleguard.backends import Answer as ServerAnswer
-from sampleguard.policy import Library
+from sampleguard.policy import NO_POLICY, Library
 from sampleguard.sampling import Request, make_plan
 from tests.support.callers import HI, Answer
 from tests.support.data import DATA, recordings
@@ -24,6 +26,23 @@ EXPORTS = {
     "sampling": "Plan Request as_asked make_plan",
     "store": "Key Store StoreError store_at",
     **dict.fromkeys(["demo", "doctor", "generation", "server", "upstream", "watch"], ""),
+}
+PARAMETERS = {
+    "apis.api_at": "raw_path",
+    "apis.plain_path": "raw",
+    "backends.Answer": "status body server",
+    "backends.Backend": "answers",
+    "backends.identify": "answers kind",
+    "backends.probes": "kind",
+    "policy.Library": "user_files",
+    "policy.Policy": "layers settings plain thinking",
+    "sampling.Plan": "request route body sampling mode changes ignored stream include_usage "
+    "verbatim stops choices prompts budget unfence",
+    "sampling.Request": "api body backend policy model",
+    "sampling.as_asked": "request",
+    "sampling.make_plan": "request fixed answer_now",
+    "store.Key": "model digest",
+    "store.store_at": "place days mib",
 }
 
 
@@ -51,6 +70,23 @@ async def test_an_answer_that_the_first_release_pinned_is_replayed(pair, tmp_pat
 def test_each_exported_name_still_imports(package, names):
     module = importlib.import_module(f"sampleguard.{package}")
     assert [name for name in names.split() if not hasattr(module, name)] == []
+
+
+@pytest.mark.parametrize(("name", "released"), PARAMETERS.items(), ids=list(PARAMETERS))
+def test_each_export_keeps_its_parameters_and_adds_only_optional_ones(name, released):
+    names = released.split()
+    parameters = inspect.signature(pkgutil.resolve_name(f"sampleguard.{name}")).parameters
+    assert list(parameters)[: len(names)] == names
+    assert all(each.default is not each.empty for each in list(parameters.values())[len(names) :])
+
+
+def test_a_plan_says_whether_the_caller_wants_usage():
+    def plan(**fields):
+        body = {"messages": HI, "stream": True, **fields}
+        return make_plan(Request(CHAT, body, KINDS["generic"](), NO_POLICY, "smol"))
+
+    assert plan(stream_options={"include_usage": True}).include_usage
+    assert not plan().include_usage
 
 
 def test_a_request_can_be_planned_with_no_server():

@@ -65,10 +65,10 @@ class Plan:
     ignored: Sequence[str] = ()
     stream: bool = False
     """Whether the caller wants a stream. The server may be asked otherwise."""
+    include_usage: bool = False
+    """Whether the caller wants usage in its stream. Kept for code that imports this package."""
     verbatim: bool = False
     """Neither the request nor its reply is changed."""
-    relayed: bool = False
-    """The reply is only read, and reaches the caller as the server wrote it."""
 
     # What the proxy does in the server's place.
     stops: tuple[str, ...] = ()
@@ -77,6 +77,9 @@ class Plan:
     prompts: tuple[str, ...] = ()
     budget: int | None = None
     unfence: bool = False
+
+    relayed: bool = False
+    """The reply is only read, and reaches the caller as the server wrote it."""
 
     @property
     def asks_for_stream(self) -> bool:
