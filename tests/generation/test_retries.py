@@ -2,10 +2,12 @@
 
 import pytest
 
-from tests.support.servers import DONE, chunk, says, stream, whole
+from tests.generation.test_emulation import QWEN
+from tests.support.servers import DONE, chunk, document, openarc_says, says, stream, whole
 
 POLICY = "match: '*'\nretries: 2"
 JSON = {"response_format": {"type": "json_object"}}
+LOOP = ["I will check it again. "] * 50
 TOOLS = {"tools": [{"type": "function", "function": {"name": "tide"}}]}
 
 
@@ -23,7 +25,7 @@ def call(arguments):
     ("fault", "bad", "fields"),
     [
         ("invalid_json", says("No", "."), JSON),
-        ("loop", says(*["I will check it again. "] * 50), {}),
+        ("loop", says(*LOOP), {}),
         ("empty", lambda _: whole("length", 50, content=""), {}),
     ],
 )
@@ -68,3 +70,25 @@ async def test_a_reply_that_was_right_at_its_second_try_is_pinned(pair):
     upstream, caller = await pair(script=script, policy=POLICY + "\nreproducible: pinned")
     assert [(await caller.chat(seed=1, **JSON)).content for _ in range(2)] == ["{}", "{}"]
     assert len(upstream.bodies) == 2
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_if_a_retry_fails_the_caller_gets_the_reply_before_it(pair, log, streamed):
+    script = in_turn(call("port"), lambda _: document({"error": "Busy."}, 503))
+    upstream, caller = await pair(script=script, policy=POLICY)
+    answer = await caller.chat(seed=7, stream=streamed, **TOOLS)
+    assert (answer.status, len(upstream.bodies)) == (200, 2)
+    assert (answer.calls, answer.headers["X-Sampleguard-Seed"]) == ([["tide", "port"]], "7")
+    assert "X-Sampleguard-Retries" not in answer.headers
+    assert await caller.metric("reply_faults_total", kind="invalid_call") == 1
+    assert [line["status"] for line in log if line["event"] == "a retry failed"] == [503]
+
+
+@pytest.mark.parametrize(("answer", "generations"), [(["Twelve."], 2), (LOOP, 3)])
+async def test_a_loop_in_the_thinking_is_no_reason_once_it_has_a_sound_answer(
+    pair, answer, generations
+):
+    sound = openarc_says("Hm.", "</think>", "Twelve.")
+    script = in_turn(openarc_says(*LOOP), openarc_says(*answer), sound)
+    upstream, caller = await pair("openarc", QWEN, script, policy=POLICY + "\nstop_loops: true")
+    assert ((await caller.chat()).content, len(upstream.bodies)) == ("Twelve.", generations)

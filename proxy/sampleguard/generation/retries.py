@@ -2,11 +2,17 @@
 
 from contextlib import aclosing
 
-from sampleguard.events import Event, Usage
+import structlog
+
+from sampleguard.errors import ApiError
+from sampleguard.events import Event, Usage, gather
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.planning import plan_for
 from sampleguard.sampling import Plan
 from sampleguard.sampling.values import derived_seed
+from sampleguard.watch.loops import looping_passage
+
+log = structlog.get_logger()
 
 # Not `unanswered`: thinking that the limit cut would cost as much again, and be cut again.
 _WORTH_A_RETRY = ("empty", "loop", "invalid_json", "invalid_call", "call_as_text")
@@ -17,9 +23,11 @@ async def retry(inner: Generate, plan: Plan, context: Context) -> Events:
     """The watch runs inside this, so a try's faults are in the report when its events end."""
     report, first_seed = context.report, plan.sampling.seed
     most, earlier_faults, spent = plan.request.policy.settings.retries, report.faults, Usage()
+    discarded: tuple[list[Event], list[str], int | None] | None = None
     for attempt in range(most + 1):
-        report.faults, usage = [], Usage()
-        held: list[Event] | None = [] if attempt < most else None
+        faults: list[str] = []
+        report.faults, usage = faults, Usage()
+        held: list[Event] | None = []
         try:
             async with aclosing(inner(plan, context)) as events:
                 async for event in events:
@@ -33,11 +41,18 @@ async def retry(inner: Generate, plan: Plan, context: Context) -> Events:
                         for each in held:
                             yield each
                         held = None
-        finally:
-            faults, report.faults = report.faults, earlier_faults
-        fault = next((fault for fault in faults if fault in _WORTH_A_RETRY), None)
-        if held is None or not fault:
+        except ApiError as error:
+            if held is None or not discarded:
+                raise
+            log.warning("a retry failed", status=error.status, error=error.code)
+            held, faults, report.seed = discarded  # The bare server would have given this reply.
+            report.retries.pop()
             break
+        finally:
+            report.faults = earlier_faults
+        if held is None or attempt == most or not (fault := _reason_to_retry(faults, held)):
+            break
+        discarded = held, faults, report.seed
         report.retries.append(fault)
         spent += usage
         if first_seed is not None:  # Otherwise the server draws one.
@@ -47,6 +62,18 @@ async def retry(inner: Generate, plan: Plan, context: Context) -> Events:
         report.note_fault(fault)
     for event in held or ():
         yield event
+
+
+def _reason_to_retry(faults: list[str], events: list[Event]) -> str | None:
+    """A loop in the thinking is no reason if a further generation has given a sound answer."""
+    if "loop" in faults and all(
+        (reply.content or reply.calls)
+        and reply.finish != "length"
+        and not looping_passage(reply.content)
+        for reply in gather(events).deltas
+    ):
+        faults = [fault for fault in faults if fault != "loop"]
+    return next((fault for fault in faults if fault in _WORTH_A_RETRY), None)
 
 
 def _says_something(event: Event) -> bool:
