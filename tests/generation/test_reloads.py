@@ -83,6 +83,39 @@ async def test_a_look_that_began_during_the_load_does_not_turn_a_waiter_away(sta
     assert (await caller.chat()).content == "Twelve."
 
 
+async def test_a_caller_who_arrives_during_the_load_is_planned_for_the_models_parser(start):
+    upstream, caller, _ = await start()
+    upstream.openarc.details = {"tool_call_parser": None}
+    loaded, tools = asyncio.Event(), [{"type": "function", "function": {"name": "tide"}}]
+    upstream.script = lambda _: document({"detail": "No tool_call_parser."}, 400)
+
+    async def load(_):
+        upstream.openarc.begin_load("smol")
+        await loaded.wait()
+        upstream.openarc.load("smol")
+        return web.json_response({})
+
+    upstream.routes["/openarc/load"] = load
+    await caller.proxy.core.monitor.look_afresh()
+    before = await caller.chat(tools=tools, stream=True, seed=1)
+    upstream.openarc.fail("smol")
+    await caller.proxy.core.monitor.look_afresh()
+    during = asyncio.create_task(caller.chat(tools=tools, stream=True, seed=1))
+    await until(lambda: caller.proxy.core.queue.running or during.done())
+    loaded.set()
+    assert "--tool-call-parser" in before.error["message"]
+    assert (await during).error == before.error
+
+
+async def test_if_the_server_refuses_the_proxys_key_callers_are_given_the_command(start):
+    upstream, caller, gate = await start()
+    upstream.key, key = "k", {"Authorization": "Bearer k"}
+    gate.set()
+    await caller.chat(key, messages=FATAL)
+    await until(lambda: caller.metric("reloads_total", outcome="failed"))
+    assert "`openarc load smol`" in (await caller.chat(key)).error["message"]
+
+
 async def test_a_hung_model_is_unloaded_and_loaded(start):
     upstream, caller, _ = await start(max_timeout=0.3)
     assert (await caller.chat(messages=FATAL)).error["code"] == "stalled"

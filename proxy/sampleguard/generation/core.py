@@ -51,7 +51,14 @@ class Core:
         self._sender = Sender(settings, client, monitor, self.queue, unloads, credentials)
         pins, replies = Pins(self._store, credentials, self.watch), Replies()
         self.pipeline = Pipeline(
-            monitor, profiles, pins, self.watch, replies, self._sender, client.own_headers
+            monitor,
+            profiles,
+            self.reloads,
+            pins,
+            self.watch,
+            replies,
+            self._sender,
+            client.own_headers,
         )
         self._canary: Canary = Canary(
             enabled=not settings.no_canary,

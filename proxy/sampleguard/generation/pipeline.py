@@ -13,6 +13,7 @@ from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.pins import Pins
 from sampleguard.generation.planning import tokens_in
 from sampleguard.generation.profiles import Profiles
+from sampleguard.generation.reloads import Reloads
 from sampleguard.generation.send import Owner, Sender
 from sampleguard.generation.watching import Watch
 from sampleguard.sampling import Plan, Request
@@ -24,6 +25,7 @@ from sampleguard.watch.probes import ProbeReply
 class Pipeline:
     _monitor: Monitor
     _profiles: Profiles
+    _reloads: Reloads
     _pins: Pins
     _watch: Watch
     _replies: replies.Replies
@@ -41,7 +43,7 @@ class Pipeline:
         return Request(
             api,
             body,
-            backend,
+            self._reloads.to_plan_with(backend, model),
             profile.policy,
             model,
             profile,

@@ -3,7 +3,7 @@
 A model has at most one recovery, a task that makes attempts until one works. The rules:
 
 1. An attempt is made only while the server still shows the fault. Once an operator has unloaded
-   or loaded the model, the recovery ends.
+   or loaded the model, the recovery ends. It also ends if the server refuses the proxy's key.
 2. Each attempt within ten minutes of the last waits twice as long, since a GPU's memory may stay
    taken after a failure.
 3. Requests wait for a first attempt that is made soon. Otherwise they are refused meanwhile.
@@ -55,6 +55,7 @@ class Reloads:
         self._monitor = monitor
         self._folders = folders
         self._seen_loads: dict[str, Json] = {}
+        self._last_listed: dict[str, Backend] = {}
         self._recoveries: dict[str, _Recovery] = {}
 
     def saw_load(self, data: bytes) -> None:
@@ -71,6 +72,8 @@ class Reloads:
                 recovery.task.cancel()
 
     def model_changed(self, change: ModelChange) -> None:
+        if self.enabled and change.state == "loaded":
+            self._last_listed[change.model] = change.backend
         if self.enabled and change.backend.load_path and change.state in ("dropped", "stalled"):
             recovery = self._recoveries.setdefault(change.model, _Recovery())
             if not self.is_at_work(change.model):
@@ -81,6 +84,12 @@ class Reloads:
     def is_at_work(self, model: str) -> bool:
         recovery = self._recoveries.get(model)
         return bool(recovery and recovery.task and not recovery.task.done())
+
+    def to_plan_with(self, backend: Backend, model: str) -> Backend:
+        """A server tells a model's parser and engine only while that model is loaded."""
+        if model not in (backend.models or ()) and self.is_at_work(model):
+            return self._last_listed.get(model, backend)
+        return backend
 
     async def wait(self, model: str) -> None:
         if recovery := self._recoveries.get(model):
@@ -117,7 +126,12 @@ class Reloads:
             if status == 200:
                 log.info("model loaded again", model=model)
                 return
-            remedy = "Give --upstream-key." if status in (401, 403) else "See the server's log."
+            if status in (401, 403):
+                log.error(
+                    "reload failed", model=model, status=status, remedy="Give --upstream-key."
+                )
+                return
+            remedy = "See the server's log."
             log.error(
                 "reload failed", model=model, status=status, pause=recovery.pause, remedy=remedy
             )
