@@ -58,3 +58,22 @@ async def test_at_the_deadline_a_stream_gets_an_error_event_and_the_others_503(s
         assert [answer.status for answer in answers] == [200, 503, 503]
         assert [answer.error["code"] for answer in answers] == ["shutting_down"] * 3
         assert await asyncio.to_thread(proxy.process.wait, 20) == 0
+
+
+async def test_at_the_deadline_both_ends_of_a_websocket_are_told_that_it_goes_away(server, session):
+    codes = []
+
+    async def listen(request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        codes.append((await socket.receive()).data)
+        return socket
+
+    upstream = await server()
+    upstream.routes["/v1/realtime"] = listen
+    with serving(upstream.url, "--no-canary", "--shutdown-timeout", "0.2") as proxy:
+        async with session.ws_connect(f"{proxy.url}/v1/realtime") as socket:
+            await terminate(proxy)
+            codes.append((await socket.receive()).data)
+        assert await asyncio.to_thread(proxy.process.wait, 20) == 0
+    assert codes == [1001, 1001]

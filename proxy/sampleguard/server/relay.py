@@ -164,7 +164,8 @@ class Relay:
             try:
                 await asyncio.gather(_pump(client, server), _pump(server, client))
             finally:  # This handler is cancelled as soon as the caller's connection closes.
-                await server.close(code=_close_code(client))
+                code = _close_code(client)
+                await asyncio.gather(server.close(code=code), client.close(code=code))
         return client
 
 
