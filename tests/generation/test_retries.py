@@ -92,3 +92,12 @@ async def test_a_loop_in_the_thinking_is_no_reason_once_it_has_a_sound_answer(
     script = in_turn(openarc_says(*LOOP), openarc_says(*answer), sound)
     upstream, caller = await pair("openarc", QWEN, script, policy=POLICY + "\nstop_loops: true")
     assert ((await caller.chat()).content, len(upstream.bodies)) == ("Twelve.", generations)
+
+
+async def test_a_stream_that_is_held_for_its_pin_is_tried_again(pair):
+    policy = POLICY + "\nreproducible: pinned\nstop_loops: true"
+    upstream, caller = await pair(script=in_turn(says(*LOOP), says("Twelve.")), policy=policy)
+    answers = [await caller.chat(seed=1, stream=True) for _ in range(2)]
+    assert [answer.content for answer in answers] == ["Twelve."] * 2
+    assert [answer.headers["X-Sampleguard-Replay"] for answer in answers] == ["miss", "hit"]
+    assert upstream.bodies[0]["stream"]

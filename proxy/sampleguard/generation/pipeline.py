@@ -59,12 +59,14 @@ class Pipeline:
         stops_loops = rewritten and settings.stop_loops and not plan.body.get("echo")
         cancels = request.backend.cancels
         can_stop = cancels and plan.asks_for_stream and not self._sender.settings.drains(cancels)
+        pinned = plan.reproducible == "pinned" and not plan.verbatim
+        retry = partial(retries.retry, live=plan.stream and not pinned)
         middleware = (  # From the outside in, each with whether this plan needs it.
             (replies.fold, rewritten and settings.reasoning.deliver != "field"),
-            (self._pins.pin, plan.reproducible == "pinned" and not plan.verbatim),
+            (self._pins.pin, pinned),
             (owner.hold, True),
             (fanout.choices, plan.choices > 1 or len(plan.prompts) > 1),
-            (retries.retry, rewritten and settings.retries and not plan.sampling.greedy),
+            (retry, rewritten and settings.retries and not plan.sampling.greedy),
             (partial(fanout.budget, can_stop=can_stop), plan.budget),
             (loops.answer, stops_loops and plan.mode.thinks),
             (self._watch.watch, not context.probe),

@@ -19,8 +19,11 @@ _WORTH_A_RETRY = ("empty", "loop", "invalid_json", "invalid_call", "call_as_text
 _APART_FROM_CHOICES = 1000
 
 
-async def retry(inner: Generate, plan: Plan, context: Context) -> Events:
-    """The watch runs inside this, so a try's faults are in the report when its events end."""
+async def retry(inner: Generate, plan: Plan, context: Context, *, live: bool) -> Events:
+    """The watch runs inside this, so a try's faults are in the report when its events end.
+
+    If `live`, the caller gets text as it comes, so a try that has any is the last.
+    """
     report, first_seed = context.report, plan.sampling.seed
     most, earlier_faults, spent = plan.request.policy.settings.retries, report.faults, Usage()
     discarded: tuple[list[Event], list[str], int | None] | None = None
@@ -37,7 +40,7 @@ async def retry(inner: Generate, plan: Plan, context: Context) -> Events:
                         yield event
                         continue
                     held.append(event)
-                    if plan.stream and not event.whole and _says_something(event):
+                    if live and not event.whole and _says_something(event):
                         for each in held:
                             yield each
                         held = None
