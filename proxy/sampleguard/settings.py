@@ -67,6 +67,10 @@ class Settings:
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """At debug, the log holds the server's error bodies, which may echo a prompt."""
 
+    @property
+    def mode(self) -> str:
+        return "observe" if self.observe else "guard"
+
     def silence_allowed(self, body_bytes: int) -> float:
         """The slowest server that is not taken for stalled reads 100 bytes of prompt a second."""
         return self.timeout + body_bytes / 100

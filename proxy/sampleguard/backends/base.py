@@ -140,6 +140,8 @@ class Backend:
     load_path: str = ""
     unload_path: str = ""
     """The routes by which an operator loads and unloads a model, if the proxy may do so too."""
+    name_in_loads: str = ""
+    """The field of those requests that names the model."""
     concurrency: int | None = None
     cancels: bool = True
     closes_after_failure: bool = False

@@ -68,6 +68,7 @@ class OpenArc(GenAI):
 
     unloads = True
     load_path, unload_path = "/openarc/load", "/openarc/unload"
+    name_in_loads = "model_name"
     concurrency = 1
     cancels = False
     closes_after_failure = True

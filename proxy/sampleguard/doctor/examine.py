@@ -121,13 +121,13 @@ async def _run(name: str, subject: Subject) -> Result:
     except ApiError as error:
         if genai.is_validation_error(error.message):
             return Result("broken", f"HTTP {error.status}: {_PIPELINE_ERROR}")
-        passing = error.status > 500 or error.status == 429
-        return Result("inconclusive" if passing else "broken", f"HTTP {error.status}")
+        temporary = error.status > 500 or error.status == 429
+        return Result("inconclusive" if temporary else "broken", f"HTTP {error.status}")
     if name in subject.overruled and (name != "max_tokens" or result.verdict != "works"):
         return Result("inconclusive", "the policy sets it")
-    pinned_down = subject.overruled & {"temperature", "seed"}
-    if result.verdict == "broken" and name in SAMPLED and pinned_down:
-        return Result("inconclusive", f"the policy sets the {min(pinned_down)}")
+    overruled = subject.overruled & {"temperature", "seed"}
+    if result.verdict == "broken" and name in SAMPLED and overruled:
+        return Result("inconclusive", f"the policy sets the {min(overruled)}")
     return result
 
 

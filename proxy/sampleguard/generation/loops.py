@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from sampleguard.events import Delta, Event, Usage
 from sampleguard.generation.fanout import Merger, answer_from_notes
 from sampleguard.generation.middleware import Context, Events, Generate, Report
-from sampleguard.generation.stages import prompts_in
+from sampleguard.generation.stages import choices_in
 from sampleguard.reply.choices import Choices
 from sampleguard.sampling import Plan
 from sampleguard.watch.loops import LoopDetector, looping_passage, without_repeats
@@ -36,7 +36,7 @@ class _Cut:
 
 async def cut(inner: Generate, plan: Plan, context: Context) -> Events:
     choices = Choices(lambda index, whole: [_Cut(context.report)])
-    wanted, deltas = (plan.body.get("n") or 1) * len(prompts_in(plan)), 0
+    wanted, deltas = choices_in(plan), 0
     async with aclosing(inner(plan, context)) as events:
         async for event in events:
             deltas += event.has_text

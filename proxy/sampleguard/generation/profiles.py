@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from sampleguard.backends import Answer, Backend
-from sampleguard.codec import encode
 from sampleguard.models.folders import Folders
 from sampleguard.models.profile import Profile, by_name, make_profile
 from sampleguard.policy.library import Library, Policies
@@ -149,8 +148,6 @@ class Profiles:
     async def _ask(self, backend: Backend, model: str) -> Answer:
         if not (question := backend.question(model)):
             return Answer()
-        headers = self._client.own_headers | {"Content-Type": "application/json"}
-        body = encode(question.body) if question.body else None
         with contextlib.suppress(*TRANSPORT_ERRORS):
-            return await self._client.ask(question.path, headers, body)
+            return await self._client.ask_json(question.path, question.body)
         return Answer(502)

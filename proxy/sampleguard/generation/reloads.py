@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from sampleguard.backends import Backend
-from sampleguard.codec import Json, as_object, as_text, decode, encode
+from sampleguard.codec import Json, as_text, decode_object
 from sampleguard.errors import ApiError, SetupError
 from sampleguard.models.folders import Folders
 from sampleguard.settings import Settings
@@ -58,18 +58,15 @@ class Reloads:
         self._last_listed: dict[str, Backend] = {}
         self._recoveries: dict[str, _Recovery] = {}
 
-    def saw_load(self, data: bytes) -> None:
-        """A load request passed through the proxy, and succeeded."""
-        with contextlib.suppress(ValueError):
-            request = as_object(decode(data))
-            self._seen_loads[as_text(request.get("model_name"))] = request
-
-    def saw_unload(self, data: bytes) -> None:
-        """An operator's unload passed through the proxy."""
-        with contextlib.suppress(ValueError):
-            recovery = self._recoveries.get(as_text(as_object(decode(data)).get("model_name")))
-            if recovery and recovery.task:
-                recovery.task.cancel()
+    def saw(self, backend: Backend, path: str, data: bytes, status: int) -> None:
+        """An operator's load or unload passed through the proxy, and got this status."""
+        request = decode_object(data) or {}
+        model = as_text(request.get(backend.name_in_loads))
+        if path == backend.load_path:
+            if status == 200:
+                self._seen_loads[model] = request
+        elif status not in (401, 403) and (known := self._recoveries.get(model)) and known.task:
+            known.task.cancel()
 
     def model_changed(self, change: ModelChange) -> None:
         if self.enabled and change.state == "loaded":
@@ -146,7 +143,8 @@ class Reloads:
     async def _load(self, backend: Backend, model: str, request: Json) -> int:
         """Returns the server's status. It refuses a name that it still has, hung or failed."""
         if _has(backend, model):
-            if (status := await self._post(backend.unload_path, {"model_name": model})) != 200:
+            unload = {backend.name_in_loads: model}
+            if (status := await self._post(backend.unload_path, unload)) != 200:
                 return status
             async with asyncio.timeout(_UNLOAD_SECONDS):
                 while _has(await self._monitor.look_afresh(), model):
@@ -156,8 +154,7 @@ class Reloads:
         return status
 
     async def _post(self, path: str, body: Json) -> int:
-        headers = self._client.own_headers | {"Content-Type": "application/json"}
-        return (await self._client.ask(path, headers, encode(body), timeout=self._timeout)).status
+        return (await self._client.ask_json(path, body, timeout=self._timeout)).status
 
 
 def _has(backend: Backend, model: str) -> bool:

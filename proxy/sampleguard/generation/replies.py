@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sampleguard.errors import ApiError
 from sampleguard.events import Delta, Event, Usage
 from sampleguard.generation.middleware import Context, Events, Generate
-from sampleguard.generation.stages import Habits, prompts_in, stages_for
+from sampleguard.generation.stages import Habits, choices_in, stages_for
 from sampleguard.reply.choices import Choices
 from sampleguard.reply.reasoning import Fold
 from sampleguard.sampling import Plan
@@ -26,7 +26,7 @@ class Replies:
     async def repair(self, inner: Generate, plan: Plan, context: Context) -> Events:
         backend = plan.request.backend
         choices = Choices(partial(stages_for, plan, self._habits, context.report.note_fault))
-        wanted = (plan.body.get("n") or 1) * len(prompts_in(plan)) if plan.stops else 0
+        wanted = choices_in(plan) if plan.stops else 0
         deltas = 0
         async with aclosing(inner(plan, context)) as events:
             try:

@@ -117,7 +117,12 @@ def _closer_arrives(plan: Plan, form: Format, whole: bool) -> bool:
     return True
 
 
-def prompts_in(plan: Plan) -> list[object]:
+def choices_in(plan: Plan) -> int:
+    """How many choices the server's reply will have."""
+    return int(plan.body.get("n") or 1) * len(_prompts_in(plan))
+
+
+def _prompts_in(plan: Plan) -> list[object]:
     prompt = plan.body.get("prompt")
     if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int):
         return prompt
@@ -128,5 +133,5 @@ def _echo(plan: Plan, index: int) -> str:
     """The prompt that the server was asked to put at the start of this choice."""
     if not plan.body.get("echo") or "echo" in plan.request.backend.apis[plan.route.name]:
         return ""
-    prompts = prompts_in(plan)
+    prompts = _prompts_in(plan)
     return as_text(prompts[index // (plan.body.get("n") or 1) % len(prompts)])

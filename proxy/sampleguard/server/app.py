@@ -142,10 +142,7 @@ class Proxy:
         with contextlib.closing(Body(self._bodies, request)) as incoming:
             data = await incoming.read()
             response = await self._relay.forward(request, target, data)
-        if path == backend.load_path and response.status == 200:
-            reloads.saw_load(data)
-        elif path == backend.unload_path and response.status not in (401, 403):
-            reloads.saw_unload(data)
+        reloads.saw(backend, path, data, response.status)
         return response
 
     async def _is_native(self, path: str) -> bool:

@@ -12,6 +12,7 @@ import time
 from aiohttp import web
 from multidict import CIMultiDict, MultiMapping
 
+from sampleguard.apis import CHAT
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
 from sampleguard.upstream.monitor import Monitor
 
@@ -55,7 +56,7 @@ class Cors:
 
     async def _ask(self, origin: str) -> None:
         prefix = self._monitor.backend.prefix if self._monitor.backend else "/v1"
-        url = self._client.address.url(f"{prefix}/chat/completions")
+        url = self._client.address.url(f"{prefix}/{CHAT.path}")
         headers = self._client.own_headers | {"Origin": origin, _ASKED[0]: "POST"}
         session = self._client.session(reuse=False)
         async with (

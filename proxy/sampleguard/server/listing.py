@@ -1,16 +1,13 @@
 """The server's list of models, with the further names that policies give them."""
 
-from sampleguard.codec import as_object, as_objects, as_text, decode, encode
+from sampleguard.codec import as_objects, as_text, decode_object, encode
 from sampleguard.generation.profiles import Profiles
 
 PATHS = ("/models", "/v1/models", "/v3/models")
 
 
 async def with_further_names(profiles: Profiles, body: bytes) -> bytes:
-    try:
-        listing = as_object(decode(body))
-    except ValueError:
-        return body
+    listing = decode_object(body) or {}
     models = as_objects(listing.get("data"))
     taken = {as_text(model.get("id")) for model in models}
     entries = []

@@ -133,8 +133,7 @@ class Metrics:
         about = GaugeMetricFamily(
             "sampleguard_info", "The proxy and its server.", labels=["version", "backend", "mode"]
         )
-        mode = "observe" if shown.settings.observe else "guard"
-        about.add_metric([_version(), backend.name if backend else "", mode], 1)
+        about.add_metric([_version(), backend.name if backend else "", shown.settings.mode], 1)
         yield about
         for name, meaning, value in (
             ("upstream_up", "Whether the server answers.", shown.monitor.reachable),

@@ -24,7 +24,7 @@ def status(shown: Shown, metrics: Metrics) -> Json:
     monitor, backend = shown.monitor, shown.monitor.backend
     counts = _counts(metrics)
     return {
-        "mode": "observe" if shown.settings.observe else "guard",
+        "mode": shown.settings.mode,
         "server": {
             "url": str(shown.address),
             "reachable": monitor.reachable,

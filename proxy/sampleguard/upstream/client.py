@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 
 from sampleguard.backends import Answer
-from sampleguard.codec import decode_object
+from sampleguard.codec import Json, decode_object, encode
 from sampleguard.errors import ApiError
 from sampleguard.upstream.address import Address
 
@@ -60,6 +60,11 @@ class Client:
             data = await read_at_most(response, _LONGEST_ANSWER)
         document = decode_object(data) or {}
         return Answer(response.status, document, response.headers.get("Server", ""))
+
+    async def ask_json(self, target: str, body: Json | None, *, timeout: float = 5) -> Answer:
+        """As `ask`, with the proxy's own key."""
+        headers = self.own_headers | {"Content-Type": "application/json"}
+        return await self.ask(target, headers, encode(body) if body else None, timeout=timeout)
 
     def unreachable(self, error: BaseException) -> ApiError:
         if isinstance(error, aiohttp.ClientConnectorError | TimeoutError):
