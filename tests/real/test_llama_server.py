@@ -11,6 +11,7 @@ pytestmark = pytest.mark.real
 
 MODEL = "coder"
 KEY = {"Authorization": "Bearer none"}
+UNCACHED = {"cache_prompt": False}  # A cached prompt gives slightly other logits.
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,7 @@ async def sdk(caller):
 
 async def test_chat_gets_its_policy_and_a_seed_that_repeats_it(sdk):
     asked = {"model": MODEL, "messages": HI, "max_tokens": 6, "temperature": 2}
+    asked["extra_body"] = UNCACHED
     first = await sdk.chat.completions.with_raw_response.create(**asked)
     assert "top_p=0.9 (default)" in first.headers["X-Sampleguard-Changes"]
     seed = int(first.headers["X-Sampleguard-Seed"])
@@ -52,6 +54,7 @@ async def test_completions_gets_more_choices_than_the_server_has_slots(sdk):
 
 async def test_responses_is_greedy_at_temperature_0_streamed_or_not(sdk):
     asked = {"model": MODEL, "input": "Name a fish.", "max_output_tokens": 6, "temperature": 0}
+    asked["extra_body"] = UNCACHED
     events = await sdk.responses.create(**asked, stream=True)
     deltas = [each.delta async for each in events if each.type == "response.output_text.delta"]
     assert "".join(deltas) == (await sdk.responses.create(**asked)).output_text != ""
@@ -60,10 +63,11 @@ async def test_responses_is_greedy_at_temperature_0_streamed_or_not(sdk):
 async def test_messages_is_greedy_at_temperature_0_streamed_or_not(caller):
     asked = {"model": MODEL, "messages": HI, "max_tokens": 6, "extra_body": {"temperature": 0}}
     async with caller.anthropic() as client:
+        await client.messages.create(**asked)  # So that the next two both find the prompt cached.
         reply = await client.messages.create(**asked)
         async with client.messages.stream(**asked) as streamed:
             assert await streamed.get_final_text() == reply.content[0].text != ""
-    assert await caller.metric("tokens_total", kind="completion") == 12
+    assert await caller.metric("tokens_total", kind="completion") == 18
 
 
 async def test_exclusive_bypasses_the_prompt_cache(llama, proxy):
