@@ -21,8 +21,8 @@ import uvloop
 
 from sampleguard.apis import CHAT
 from sampleguard.codec import decode
+from sampleguard.core import Core
 from sampleguard.events import Delta, Event, Usage
-from sampleguard.generation.core import Core
 from sampleguard.generation.middleware import Report
 from sampleguard.generation.watching import Transcript
 from sampleguard.policy import Library

@@ -5,8 +5,8 @@ import pytest
 import yaml
 from aiohttp import web
 
-from sampleguard.policy.chat_template import ChatTemplate
-from sampleguard.policy.template_facts import facts_of
+from sampleguard.models.chat_template import ChatTemplate
+from sampleguard.models.template_facts import facts_of
 from tests.support.programs import command, sampleguard
 
 TURN = "{% if add_generation_prompt %}<|im_start|>assistant\n"

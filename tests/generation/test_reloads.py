@@ -8,7 +8,7 @@ from aiohttp import web
 
 from sampleguard.backends.causes import cause_of
 from sampleguard.errors import ApiError
-from sampleguard.generation import reloads
+from sampleguard.upstream import reloads
 from tests.support.callers import until
 from tests.support.servers import document, says
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from sampleguard.policy.chat_template import ChatTemplate, TemplateError
+from sampleguard.models.chat_template import ChatTemplate, TemplateError
+from sampleguard.models.template_facts import facts_of
 from sampleguard.policy.schema import PolicyFile
-from sampleguard.policy.template_facts import facts_of
-from sampleguard.sampling import conversation
+from sampleguard.sampling.conversation import fitting as conversation
 from tests.support.conversations import ASK, EVERYDAY, TITLE, TOOLS, calls, talk
 from tests.support.templates import renderer, write_model
 

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from sampleguard.apis import CHAT
 from sampleguard.backends.openarc import OpenArc
 from sampleguard.errors import ApiError
+from sampleguard.models.chat_template import ChatTemplate
 from sampleguard.models.profile import Profile
+from sampleguard.models.template_facts import facts_of
 from sampleguard.policy import NO_POLICY
-from sampleguard.policy.chat_template import ChatTemplate
 from sampleguard.policy.schema import PolicyFile
-from sampleguard.policy.template_facts import facts_of
-from sampleguard.sampling.conversation import fit_template
+from sampleguard.sampling.conversation.fitting import fit_template
 from sampleguard.sampling.draft import Draft
 from tests.support import openarc
 from tests.support.callers import Caller

@@ -8,7 +8,7 @@ import pytest
 
 from sampleguard.errors import ApiError
 from sampleguard.sampling import Plan
-from sampleguard.server.clients import kind_of_client
+from sampleguard.status.clients import kind_of_client
 from tests.support import models
 from tests.support.callers import until
 from tests.support.servers import CUT, chunk, document, gated, says, stream

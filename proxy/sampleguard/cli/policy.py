@@ -56,7 +56,7 @@ def import_(source: str, /) -> None:
     source
         A model folder, a generation_config.json, or a hub id (HF_ENDPOINT and HF_TOKEN apply).
     """
-    from sampleguard.policy import importing, model_files
+    from sampleguard.models import importing, model_files
 
     imported = importing.write_policy(model_files.load(source))
     print(imported.text, end="")

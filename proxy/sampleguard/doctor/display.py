@@ -10,10 +10,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from sampleguard.core import Core
 from sampleguard.doctor.checks import CHECKS
 from sampleguard.doctor.examine import Report, examine
 from sampleguard.doctor.subject import Result
-from sampleguard.generation.core import Core
 from sampleguard.policy import Library
 from sampleguard.settings import Settings
 

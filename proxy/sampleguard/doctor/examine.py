@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from sampleguard.apis import CHAT
 from sampleguard.backends import Backend, dead_output, genai
 from sampleguard.codec import Json
+from sampleguard.core import Core
 from sampleguard.doctor.checks import CHECKS, ESSENTIAL, SAMPLED
 from sampleguard.doctor.subject import Decided, Result, Subject
 from sampleguard.errors import ApiError, SetupError
-from sampleguard.generation.core import Core
 from sampleguard.sampling import Request
 from sampleguard.watch.findings import REMEDIES
 

@@ -21,7 +21,7 @@ from sampleguard.codec import Json
 from sampleguard.errors import ApiError
 from sampleguard.generation.pipeline import Pipeline
 from sampleguard.generation.probing import thinking_off, without_rules
-from sampleguard.generation.queue import Queue
+from sampleguard.generation.slots.queue import Queue
 from sampleguard.sampling import make_plan
 from sampleguard.tasks import cancel_all
 from sampleguard.upstream.monitor import ModelChange

@@ -11,7 +11,7 @@ from sampleguard.events import Delta, Event, Usage
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.planning import plan_for
 from sampleguard.sampling import Plan
-from sampleguard.sampling.repairs import joined
+from sampleguard.sampling.conversation.repairs import joined
 from sampleguard.sampling.values import derived_seed
 
 _NOTES = "These are your notes so far:\n\n{}\n\nThere is no more time to think. Answer now."

@@ -12,12 +12,12 @@ from sampleguard.generation import fanout, limits, loops, probing, replies, retr
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.pins import Pins
 from sampleguard.generation.planning import tokens_in
-from sampleguard.generation.profiles import Profiles
-from sampleguard.generation.reloads import Reloads
-from sampleguard.generation.send import Owner, Sender
+from sampleguard.generation.slots.send import Owner, Sender
 from sampleguard.generation.watching import Watch
 from sampleguard.sampling import Plan, Request
 from sampleguard.upstream.monitor import Monitor
+from sampleguard.upstream.profiles import Profiles
+from sampleguard.upstream.reloads import Reloads
 from sampleguard.watch.probes import ProbeReply
 
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from sampleguard.sampling import Plan, Request, context, make_plan, parts
+from sampleguard.sampling import Plan, Request, context, make_plan
+from sampleguard.sampling.conversation import parts
 from sampleguard.sampling.planner import count_tokens
 
 T = TypeVar("T")

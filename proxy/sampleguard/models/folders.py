@@ -8,7 +8,7 @@ import yaml
 
 from sampleguard.codec import Json, as_object, as_text
 from sampleguard.errors import SetupError
-from sampleguard.policy.model_files import CONFIG, expanded
+from sampleguard.models.model_files import CONFIG, expanded
 
 
 class Folders:

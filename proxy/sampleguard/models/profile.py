@@ -17,14 +17,15 @@ from sampleguard.backends import Backend
 from sampleguard.backends.snapshot import Description
 from sampleguard.codec import Json
 from sampleguard.errors import SetupError
+from sampleguard.models import model_files
+from sampleguard.models.chat_template import ChatTemplate, TemplateError
 from sampleguard.models.folders import Folders
-from sampleguard.policy import NO_POLICY, Library, Policy, model_files
-from sampleguard.policy.chat_template import ChatTemplate, TemplateError
-from sampleguard.policy.model_files import CONFIG, NO_SAMPLING, ModelFiles, valid_values
+from sampleguard.models.model_files import CONFIG, NO_SAMPLING, ModelFiles, valid_values
+from sampleguard.models.template_facts import facts_of
+from sampleguard.policy import NO_POLICY, Library, Policy
 from sampleguard.policy.reading import Document
 from sampleguard.policy.resolved import resolve
 from sampleguard.policy.schema import PolicyFile, Values
-from sampleguard.policy.template_facts import facts_of
 
 FROM_TEMPLATE, FROM_SERVER = "the chat template", "the server"
 

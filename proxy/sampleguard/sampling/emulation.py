@@ -8,7 +8,8 @@ from sampleguard.apis.chat_body import answer_schema, offers_tools, wants_json
 from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import as_object, as_text, encode
 from sampleguard.errors import refusal
-from sampleguard.sampling import conversation, values
+from sampleguard.sampling import values
+from sampleguard.sampling.conversation import fitting
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.fields import SPELLINGS, Asked, wrong_type
 from sampleguard.sampling.values import Sampling
@@ -153,7 +154,7 @@ def _json(draft: Draft) -> bool:
         instruction = "Answer with JSON alone, with no code fence and no other text."
         if schema := answer_schema(draft.body):
             instruction += f" It must follow this JSON Schema: {encode(schema).decode()}"
-        conversation.instruct(draft, instruction, "response_format")
+        fitting.instruct(draft, instruction, "response_format")
         draft.note("response_format", "in_system_message", "not_enforced")
     if as_json or wanted.get("type") == "text":
         draft.handled.add("response_format")

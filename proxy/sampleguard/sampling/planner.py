@@ -5,17 +5,10 @@ from collections.abc import Mapping
 from sampleguard.apis import CHAT, Api
 from sampleguard.codec import as_object
 from sampleguard.errors import refusal
-from sampleguard.sampling import (
-    context,
-    conversation,
-    emulation,
-    fields,
-    images,
-    thinking,
-    tokens,
-    values,
-)
+from sampleguard.sampling import context, emulation, fields, thinking, tokens, values
+from sampleguard.sampling.conversation import fitting
 from sampleguard.sampling.draft import Draft
+from sampleguard.sampling.images import checking
 from sampleguard.sampling.plan import Plan, Request
 
 _MAX_GENERATIONS = 128
@@ -125,8 +118,8 @@ def _fit(draft: Draft, route: Api) -> str | None:
     if draft.backend.needs_validation and not route.raw_prompt:
         draft.backend.check(draft.body)
     if draft.backend.decodes_images:
-        images.check(draft)
-    return None if draft.api.raw_prompt else conversation.fit_template(draft)
+        checking.check(draft)
+    return None if draft.api.raw_prompt else fitting.fit_template(draft)
 
 
 def _wants_stream(asked: Mapping[str, fields.Asked]) -> bool:

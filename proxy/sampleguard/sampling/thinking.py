@@ -9,10 +9,10 @@ from msgspec import Struct
 from sampleguard.backends.base import template_kwargs
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.policy.schema import EFFORTS_OFF, Reasoning
-from sampleguard.sampling.conversation import instruct
+from sampleguard.sampling.conversation.fitting import instruct
+from sampleguard.sampling.conversation.repairs import text_of
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.fields import boolean, wrong_type
-from sampleguard.sampling.repairs import text_of
 
 _LEVELS: tuple[str, ...] = ("minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 _TYPES = {"enabled": True, "adaptive": True, "disabled": False, "between_tools": False}

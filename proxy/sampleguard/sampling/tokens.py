@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import structlog
 
 from sampleguard.codec import Json, as_objects, as_text, encode
-from sampleguard.sampling import parts
+from sampleguard.sampling.conversation import parts
 
 if TYPE_CHECKING:
     from tokenizers import CompiledTokenizer

@@ -7,11 +7,11 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError
-from sampleguard.server.metrics import Metrics, Shown
-from sampleguard.server.page import SECURITY_POLICY, page
 from sampleguard.server.relay import Relay
 from sampleguard.server.shutdown import Shutdown
-from sampleguard.server.status import status
+from sampleguard.status.document import status
+from sampleguard.status.metrics import Metrics, Shown
+from sampleguard.status.page import SECURITY_POLICY, page
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
 
 _UNCACHED = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}

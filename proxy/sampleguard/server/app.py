@@ -11,19 +11,19 @@ from aiohttp import web
 
 from sampleguard.apis import CHAT, COUNTING_ROUTES, Api, api_at, plain_path
 from sampleguard.backends import KINDS
+from sampleguard.core import Core
 from sampleguard.errors import ApiError, SetupError
-from sampleguard.generation.core import Core
 from sampleguard.policy import Library
 from sampleguard.server import client_io, cors, listing
 from sampleguard.server.admin import Admin, is_ours
 from sampleguard.server.bodies import Bodies, Body
 from sampleguard.server.cors import Cors
 from sampleguard.server.handler import Handler
-from sampleguard.server.metrics import Metrics, Shown
 from sampleguard.server.relay import Relay, raw_target
 from sampleguard.server.reload import Reloader
 from sampleguard.server.shutdown import Shutdown, shutting_down
 from sampleguard.settings import Settings
+from sampleguard.status.metrics import Metrics, Shown
 from sampleguard.tasks import keep_running
 
 log = structlog.get_logger()

@@ -24,13 +24,13 @@ from sampleguard.sampling.draft import Change
 from sampleguard.server import client_io, cors
 from sampleguard.server.bodies import Bodies, Body
 from sampleguard.server.cors import Cors
-from sampleguard.server.metrics import Metrics
 from sampleguard.server.observer import Observer
-from sampleguard.server.record import CALLER_LEFT, RequestRecord
 from sampleguard.server.relay import Relay, raw_target
 from sampleguard.server.shutdown import Shutdown
 from sampleguard.server.stream import Stream
 from sampleguard.settings import Settings
+from sampleguard.status.metrics import Metrics
+from sampleguard.status.record import CALLER_LEFT, RequestRecord
 from sampleguard.upstream.headers import end_to_end
 from sampleguard.upstream.monitor import Monitor
 

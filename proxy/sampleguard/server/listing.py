@@ -1,7 +1,7 @@
 """The server's list of models, with the further names that policies give them."""
 
 from sampleguard.codec import as_objects, as_text, decode_object, encode
-from sampleguard.generation.profiles import Profiles
+from sampleguard.upstream.profiles import Profiles
 
 PATHS = ("/models", "/v1/models", "/v3/models")
 

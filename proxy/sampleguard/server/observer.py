@@ -16,7 +16,7 @@ from sampleguard.generation.watching import Transcript, Watch
 from sampleguard.sampling import Plan, as_asked
 from sampleguard.sampling.draft import Change
 from sampleguard.server.bodies import Body
-from sampleguard.server.record import LOGGED_FIELDS, RequestRecord
+from sampleguard.status.record import LOGGED_FIELDS, RequestRecord
 from sampleguard.upstream.monitor import Monitor
 
 log = structlog.get_logger()

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from sampleguard.server import logs
 from sampleguard.server.app import Proxy, running
 from sampleguard.settings import Settings
+from sampleguard.status import logs
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import structlog
 
-from sampleguard.generation.profiles import Profiles
 from sampleguard.policy import Library, PolicyError
 from sampleguard.policy.library import Policies, files_in
+from sampleguard.upstream.profiles import Profiles
 
 log = structlog.get_logger()
 

@@ -6,8 +6,8 @@ from datetime import datetime
 from pathlib import Path
 
 from sampleguard.codec import Json
-from sampleguard.server.markup import Markup, badge, tag
-from sampleguard.server.page_requests import request_rows
+from sampleguard.status.markup import Markup, badge, tag
+from sampleguard.status.page_requests import request_rows
 
 _FRAME = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
 _SCRIPT = _FRAME.partition("<script>")[2].partition("</script>")[0]

@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, get_args
 
 from sampleguard.apis.chat_body import offers_tools
-from sampleguard.backends import rendering
 from sampleguard.backends.base import template_kwargs
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.errors import ApiError, refusal
-from sampleguard.policy.chat_template import ChatTemplate, TemplateError
+from sampleguard.models.chat_template import ChatTemplate, TemplateError
+from sampleguard.models.template_facts import needs_of
 from sampleguard.policy.schema import ReasoningKey, Template
-from sampleguard.policy.template_facts import needs_of
-from sampleguard.sampling import arguments, repairs, stray_tags
+from sampleguard.sampling.conversation import arguments, rendering, repairs
+from sampleguard.sampling.conversation.repairs import SYSTEM, Messages, joined
 from sampleguard.sampling.draft import Draft
-from sampleguard.sampling.repairs import SYSTEM, Messages, joined
+from sampleguard.sampling.images import stray_tags
 
 _Repair: TypeAlias = Callable[[Json], Json]
 

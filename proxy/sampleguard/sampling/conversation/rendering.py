@@ -12,7 +12,7 @@ from sampleguard.apis.chat_body import forces_call, offers_tools
 from sampleguard.backends.base import Backend, template_kwargs
 from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import Json, as_object, as_objects, as_text
-from sampleguard.policy.chat_template import ChatTemplate, TemplateError
+from sampleguard.models.chat_template import ChatTemplate, TemplateError
 
 # About four million tokens. A template copies its text several times, at up to 4 bytes a character.
 _MOST_CHARACTERS = 16_000_000

@@ -21,7 +21,7 @@ class ChatTemplate:
 
         `for_tools` is a second template, which some models have for requests with tools.
         """
-        from sampleguard.policy import sandbox
+        from sampleguard.models import sandbox
 
         self.source = source
         self._defaults = {**tokens, "tools": None, "documents": None, "add_generation_prompt": True}

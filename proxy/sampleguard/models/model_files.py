@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from sampleguard.codec import Json, as_count, as_object, as_objects, as_text
 from sampleguard.errors import SetupError
-from sampleguard.policy.chat_template import ChatTemplate, TemplateError
+from sampleguard.models.chat_template import ChatTemplate, TemplateError
 from sampleguard.policy.names import leaf
 from sampleguard.policy.schema import Values
 

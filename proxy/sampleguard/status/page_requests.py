@@ -5,8 +5,8 @@ from functools import lru_cache
 from sampleguard.codec import Json
 from sampleguard.sampling.draft import show
 from sampleguard.sampling.fields import FIELD_OF
-from sampleguard.server.markup import Markup, badge, tag
-from sampleguard.server.record import CALLER_LEFT
+from sampleguard.status.markup import Markup, badge, tag
+from sampleguard.status.record import CALLER_LEFT
 
 _MOST_LINKS = 6
 

@@ -11,7 +11,7 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, Processor
 
-from sampleguard.server.log_writer import LogWriter
+from sampleguard.status.log_writer import LogWriter
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 

@@ -15,14 +15,14 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from sampleguard.generation.profiles import Profiles
-from sampleguard.generation.queue import Queue
+from sampleguard.generation.slots.queue import Queue
 from sampleguard.policy.library import Policies
-from sampleguard.server import logs
-from sampleguard.server.recent import Recent
 from sampleguard.settings import Settings
+from sampleguard.status import logs
+from sampleguard.status.recent import Recent
 from sampleguard.upstream.address import Address
 from sampleguard.upstream.monitor import UNKNOWN, ModelChange, Monitor
+from sampleguard.upstream.profiles import Profiles
 from sampleguard.watch.faults import FAULTS
 from sampleguard.watch.findings import KINDS, LEVELS, Findings
 

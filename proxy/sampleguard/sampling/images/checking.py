@@ -14,9 +14,10 @@ from typing import Any
 from sampleguard.apis.chat_body import image_part, text_part
 from sampleguard.codec import Json, as_object, encode
 from sampleguard.errors import refusal
-from sampleguard.sampling import parts, stray_tags
-from sampleguard.sampling.decoding import Unusable, payload, usable_url
+from sampleguard.sampling.conversation import parts
 from sampleguard.sampling.draft import Draft
+from sampleguard.sampling.images import stray_tags
+from sampleguard.sampling.images.decoding import Unusable, payload, usable_url
 
 _REMOTE = re.compile(r"\s*(?!data:)[a-z][a-z0-9+.-]{0,20}:", re.IGNORECASE)
 _TEXT_FILE = re.compile(r"data:(?:text/|application/json)[^,]{0,100};base64,")

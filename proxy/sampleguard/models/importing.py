@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import yaml
 
 from sampleguard.codec import Json
+from sampleguard.models.model_files import CONFIG, NO_SAMPLING, ModelFiles
+from sampleguard.models.template_facts import facts_of
 from sampleguard.policy.library import Library
-from sampleguard.policy.model_files import CONFIG, NO_SAMPLING, ModelFiles
-from sampleguard.policy.template_facts import facts_of
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from sampleguard.generation.middleware import Report
 from sampleguard.sampling import Plan
 from sampleguard.sampling.fields import FIELD_OF
 from sampleguard.sampling.values import Sampling
-from sampleguard.server.clients import kind_of_client
-from sampleguard.server.metrics import Metrics
-from sampleguard.server.recent import Ended, ReplyHash
+from sampleguard.status.clients import kind_of_client
+from sampleguard.status.metrics import Metrics
+from sampleguard.status.recent import Ended, ReplyHash
 
 log = structlog.get_logger()
 

@@ -7,12 +7,10 @@ from typing import Self
 from sampleguard.generation.canary import Canary
 from sampleguard.generation.pins import Pins
 from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.profiles import Profiles
-from sampleguard.generation.queue import Queue
-from sampleguard.generation.reloads import Reloads
 from sampleguard.generation.replies import Replies
-from sampleguard.generation.send import Sender
-from sampleguard.generation.unloads import Unloads
+from sampleguard.generation.slots.queue import Queue
+from sampleguard.generation.slots.send import Sender
+from sampleguard.generation.slots.unloads import Unloads
 from sampleguard.generation.warnings import Warnings
 from sampleguard.generation.watching import Watch
 from sampleguard.models.folders import Folders
@@ -24,6 +22,8 @@ from sampleguard.upstream.address import Address
 from sampleguard.upstream.client import Client
 from sampleguard.upstream.credentials import Credentials
 from sampleguard.upstream.monitor import Monitor
+from sampleguard.upstream.profiles import Profiles
+from sampleguard.upstream.reloads import Reloads
 from sampleguard.watch.findings import Findings
 from sampleguard.watch.passive import PassiveDetector
 

@@ -18,10 +18,10 @@ from contextlib import aclosing
 from weakref import WeakValueDictionary
 
 from sampleguard.errors import ApiError
-from sampleguard.generation.inflight import Activity, InFlight
 from sampleguard.generation.middleware import Context, Events, Generate
-from sampleguard.generation.queue import Queue
-from sampleguard.generation.unloads import Unloads, outlived_its_model, reloaded
+from sampleguard.generation.slots.inflight import Activity, InFlight
+from sampleguard.generation.slots.queue import Queue
+from sampleguard.generation.slots.unloads import Unloads, outlived_its_model, reloaded
 from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
 from sampleguard.tasks import cancel_all

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from sampleguard.codec import Json
 from sampleguard.models import summary
-from sampleguard.server.metrics import COUNTERS, Metrics, Shown
+from sampleguard.status.metrics import COUNTERS, Metrics, Shown
 from sampleguard.upstream.monitor import UNKNOWN
 
 _COUNTERS = (

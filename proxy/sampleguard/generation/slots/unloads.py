@@ -19,9 +19,9 @@ from sampleguard.backends.base import for_model
 from sampleguard.backends.causes import cause_of, explain
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError
-from sampleguard.generation.reloads import Reloads
 from sampleguard.sampling import Plan
 from sampleguard.upstream.monitor import ModelChange, Monitor
+from sampleguard.upstream.reloads import Reloads
 
 log = structlog.get_logger()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sampleguard.codec import MAX_DEPTH, Json, as_object, as_text, whole_characters
-from sampleguard.sampling.repairs import Messages, each_call
+from sampleguard.sampling.conversation.repairs import Messages, each_call
 
 
 def decodable(messages: Messages) -> Messages:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, get_args
 
 from sampleguard.codec import Json
-from sampleguard.policy.chat_template import ChatTemplate, TemplateError
+from sampleguard.models.chat_template import ChatTemplate, TemplateError
 from sampleguard.policy.schema import EFFORTS_OFF, Effort, ReasoningKey, Template
 
 _SECONDS = 5

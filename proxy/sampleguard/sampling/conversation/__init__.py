@@ -1,0 +1,1 @@
+"""Fits a conversation to the model's chat template."""

@@ -1,0 +1,1 @@
+"""Checks images, for a server that fails on one that it cannot read."""
