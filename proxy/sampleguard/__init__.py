@@ -1,4 +1,4 @@
 """A reverse proxy that makes sampling work on local inference servers.
 
-The command line is the public interface. Nothing in this package is a stable Python API.
+The names that each package's `__init__` exports are public, and the modules inside are private.
 """

@@ -122,8 +122,6 @@ class Decoded(msgspec.Struct):
     body: Json
     halved: list[str] = []
     """The fields in which a lone surrogate was replaced."""
-    values: int = 0
-    """Its JSON values, or 0 for a short body with few brackets, which is not walked."""
     inner_values: int = 0
     """The JSON values in tool calls' arguments, which are text until planning decodes them."""
     widening: int = 0
@@ -151,7 +149,6 @@ def decode_request(data: bytes) -> Decoded:
     # Strict JSON has no NaN, and a short body with few brackets cannot be deep.
     if not strict or len(data) > 1 << 14 or data.count(b"[") + data.count(b"{") > MAX_DEPTH:
         for name, value in body.items():
-            decoded.values += 1
             _check(decoded, name if strict else whole_characters(name), (name, value), 2)
     if not strict:
         decoded.body = whole = whole_characters(body)
@@ -181,7 +178,6 @@ def _check(decoded: Decoded, field: str, items: Iterable[Any], depth: int) -> No
         elif kind is dict or kind is list:
             if depth > MAX_DEPTH:
                 raise _too_deep(field)
-            decoded.values += len(item)
             if kind is dict and type(arguments := item.get("arguments")) is str:
                 pieces = (text.encode(errors="replace") for text in _slices(arguments))
                 decoded.inner_values += _count(pieces)

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
+from multidict import CIMultiDict
 
 from sampleguard.codec import Json
 
@@ -44,6 +45,29 @@ class Usage(Struct, frozen=True):
         return Usage(self.prompt + other.prompt, self.completion + other.completion)
 
 
+class Change(Struct, frozen=True):
+    field: str
+    value: str
+    """Fit for a header and a log: a number, a boolean or a word of ours, never a caller's text."""
+    reason: str
+
+
+class Note(Struct, frozen=True):
+    """What a middleware has to tell of a request. It travels in an event of its own."""
+
+    headers: CIMultiDict[str] | None = None
+    """Those of the server's reply."""
+    waited: float = 0
+    replay: str | None = None
+    changes: tuple[Change, ...] = ()
+    faults: tuple[str, ...] = ()
+    repeats: tuple[str, ...] = ()
+    retries: tuple[str, ...] = ()
+    """The fault of each reply that was thrown away and sampled again."""
+    seed: int | None = None
+    """The seed of the last of those tries."""
+
+
 class Event(Struct, frozen=True):
     deltas: tuple[Delta, ...] = ()
     usage: Usage | None = None
@@ -52,6 +76,7 @@ class Event(Struct, frozen=True):
     """The bytes received, to be forwarded as they are. None if the event must be encoded again."""
     whole: bool = False
     """Whether this is an entire unstreamed reply."""
+    note: Note | None = None
 
     @property
     def has_text(self) -> bool:
@@ -65,7 +90,8 @@ class Event(Struct, frozen=True):
 
 
 def gather(events: list[Event]) -> Event:
-    """Join a reply's events into one."""
+    """Join a reply's events into one, less the notes."""
+    events = [event for event in events if not event.note]
     if len(events) == 1 and events[0].whole:
         return events[0]
     deltas = sorted((delta for event in events for delta in event.deltas), key=_index)

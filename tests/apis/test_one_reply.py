@@ -35,7 +35,7 @@ def replies(draw):
 def writer_of(api):
     if api is CHAT:
         return api.writer({"model": "m", "stream_options": {"include_usage": True}})
-    return api.translate({"model": "m", api.prompt_field: HI}).writer
+    return api.translated_writer(api.translate({"model": "m", api.prompt_field: HI}))
 
 
 def written(api, events):

@@ -23,7 +23,7 @@ from sampleguard.apis import CHAT
 from sampleguard.codec import decode
 from sampleguard.core import Core
 from sampleguard.events import Delta, Event, Usage
-from sampleguard.generation.middleware import Report
+from sampleguard.generation import watching
 from sampleguard.generation.watching import Transcript
 from sampleguard.policy import Library
 from sampleguard.sampling import make_plan
@@ -113,7 +113,7 @@ async def watch(server, _):
             plan.body["messages"][0]["content"] = str(number // 4)
             text = f"{number} {loads.PROSE * 10}"
             transcript.add(Event((Delta(content=f"{text}{number}", finish="stop"),), Usage(9, 200)))
-            core.watch.judge(plan, Report(), transcript)
+            watching.judge(core.monitor.watched(request.model), plan, transcript)
 
         tracemalloc.start()
         for _ in range(400_000):

@@ -191,9 +191,9 @@ async def test_an_ovms_too_old_for_seeds_is_named_and_its_callers_are_told(serve
 @pytest.mark.parametrize(("level", "life"), [("suspected", 3600), ("confirmed", 86400)])
 def test_a_finding_that_nothing_renews_expires(level, life):
     now = 0
-    findings = Findings(lambda: now)
-    findings.report("smol", Finding("frozen", level, "Evidence."))
+    findings = Findings("smol", str, lambda: now)
+    findings.report(Finding("frozen", level, "Evidence."))
     now = life
-    assert findings.get("smol", "frozen")
+    assert findings.get("frozen")
     now += 1
-    assert not findings.get("smol", "frozen")
+    assert not findings.get("frozen")

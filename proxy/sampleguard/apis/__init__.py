@@ -4,7 +4,7 @@ import posixpath
 from urllib.parse import unquote
 
 from sampleguard.apis.base import Api
-from sampleguard.apis.choices import Chat, Completions
+from sampleguard.apis.chat import Chat, Completions
 from sampleguard.apis.messages import Messages
 from sampleguard.apis.responses import Responses
 

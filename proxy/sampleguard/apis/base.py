@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from sampleguard.apis import sse
 from sampleguard.codec import Json, as_object
+from sampleguard.deprecated import OldApi, OldTranslation
 from sampleguard.errors import ApiError
 from sampleguard.events import Event
 
@@ -48,17 +49,20 @@ class Writer:
 
 
 @dataclass(frozen=True)
-class Translation:
-    """A request in the chat form, and the writer that gives the reply the caller's form."""
+class Translation(OldTranslation):
+    """A request in the chat form, and what is needed to give the reply the caller's form."""
 
+    api: "Api"
+    asked: Json
     body: Json
-    writer: Writer
     ignored: list[str]
     budget: int | None = None
     """The tokens of thinking that the caller allows."""
+    item_heads: Mapping[str, Json] = field(default_factory=dict)
+    """By the name that the model knows a tool by, the fields that name it in a reply."""
 
 
-class Api:
+class Api(OldApi):
     name: ClassVar[str]
     path: ClassVar[str]
     prompt_field: ClassVar[str]
@@ -107,6 +111,9 @@ class Api:
         return False
 
     def writer(self, body: Json) -> Writer:
+        raise NotImplementedError
+
+    def translated_writer(self, translation: Translation) -> Writer:
         raise NotImplementedError
 
     # Errors.

@@ -34,3 +34,7 @@ def image_part(url: str) -> Json:
 
 def file_part(data: str) -> Json:
     return {"type": "file", "file": {"file_data": data}}
+
+
+def template_kwargs(body: Json) -> Json:
+    return as_object(body.get("chat_template_kwargs"))

@@ -2,25 +2,22 @@
 
 import secrets
 import time
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from sampleguard.apis import sse
 from sampleguard.apis.base import Writer
+from sampleguard.apis.choices import ChoicesApi
 from sampleguard.codec import Json, as_object, as_text, encode
 from sampleguard.events import Delta, Event, Usage
-
-if TYPE_CHECKING:
-    from sampleguard.apis.choices import ChoicesApi
 
 
 class ChoiceWriter(Writer):
     """Writes a reply as OpenAI's clients expect it. An unaltered event keeps its bytes."""
 
-    _api: "ChoicesApi"
+    _api: ChoicesApi
 
-    def __init__(self, api: "ChoicesApi", body: Json) -> None:
+    def __init__(self, api: ChoicesApi, body: Json) -> None:
         super().__init__(api)
         self._include_usage = bool(as_object(body.get("stream_options")).get("include_usage"))
         self._model = as_text(body.get("model"))

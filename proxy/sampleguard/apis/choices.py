@@ -1,14 +1,13 @@
-"""Chat and completions: the two APIs whose replies are lists of choices."""
+"""What chat and completions share: their replies are lists of choices."""
 
 from typing import ClassVar
 
-from sampleguard.apis.base import Api, Writer
-from sampleguard.apis.choice_writer import ChoiceWriter
-from sampleguard.codec import Json, as_count, as_object, as_objects, as_text, encode
-from sampleguard.events import Call, Delta, Event, Usage
+from sampleguard.apis.base import Api
+from sampleguard.codec import Json, as_object
+from sampleguard.events import Delta, Event, Usage
 
 _OURS_IN_CHOICE = frozenset({"index", "delta", "message", "text", "finish_reason"})
-_OURS_IN_MESSAGE = frozenset({"role", "content", "reasoning_content", "reasoning", "tool_calls"})
+OURS_IN_MESSAGE = frozenset({"role", "content", "reasoning_content", "reasoning", "tool_calls"})
 
 
 class ChoicesApi(Api):
@@ -27,7 +26,7 @@ class ChoicesApi(Api):
         return {
             "index": delta.index,
             **self.text_of(delta, whole=whole, first=first),
-            **_without(delta.raw_json, _OURS_IN_CHOICE),
+            **without(delta.raw_json, _OURS_IN_CHOICE),
             "finish_reason": delta.finish,
         }
 
@@ -52,130 +51,16 @@ class ChoicesApi(Api):
     def is_error(self, document: Json) -> bool:
         return bool(document.get("error"))
 
-    def writer(self, body: Json) -> Writer:
-        return ChoiceWriter(self, body)
-
     def carries_more(self, delta: Delta) -> bool:
         """Whether the delta holds something that we do not read, such as logprobs."""
-        return any(_without(delta.raw_json, _OURS_IN_CHOICE).values()) or any(
-            _without(_message(delta.raw_json), _OURS_IN_MESSAGE).values()
+        return any(without(delta.raw_json, _OURS_IN_CHOICE).values()) or any(
+            without(message_in(delta.raw_json), OURS_IN_MESSAGE).values()
         )
 
 
-class Chat(ChoicesApi):
-    name = "chat"
-    path = "chat/completions"
-    prompt_field = "messages"
-    takes_aliases = True
-    whole_object = "chat.completion"
-    chunk_object = "chat.completion.chunk"
-
-    def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
-        if not whole and (token := _one_token(document, raw)):
-            return token
-        deltas, keep_raw = [], True
-        for choice in as_objects(document.get("choices")):
-            message = _message(choice)
-            content = as_text(message.get("content"))
-            reasoning = as_text(message.get("reasoning_content"))
-            if not reasoning and (reasoning := as_text(message.get("reasoning"))):
-                keep_raw = False
-            calls: tuple[Call, ...] = ()
-            if "tool_calls" in message and (listed := as_objects(message["tool_calls"])):
-                calls = tuple(map(_read_call, listed, range(len(listed))))
-                keep_raw = keep_raw and (whole or not content)
-            index, finish = as_count(choice.get("index")), as_text(choice.get("finish_reason"))
-            deltas.append(Delta(index, content, reasoning, calls, finish or None, choice))
-        return Event(tuple(deltas), _usage(document), document, raw if keep_raw else None, whole)
-
-    def opens_well(self, delta: Delta) -> bool:
-        return bool(_message(delta.raw_json).get("role"))
-
-    def text_of(self, delta: Delta, *, whole: bool, first: bool) -> Json:
-        message: Json = {"role": "assistant"} if whole or first else {}
-        if delta.reasoning:
-            message["reasoning_content"] = delta.reasoning
-        if whole or delta.content:
-            message["content"] = delta.content or (None if delta.calls else "")
-        if delta.calls:
-            message["tool_calls"] = [_write_call(call, whole=whole) for call in delta.calls]
-        message |= _without(_message(delta.raw_json), _OURS_IN_MESSAGE)
-        return {"message" if whole else "delta": message}
-
-
-class Completions(ChoicesApi):
-    name = "completions"
-    path = "completions"
-    prompt_field = "prompt"
-    raw_prompt = True
-    whole_object = chunk_object = "text_completion"
-
-    def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
-        deltas = tuple(
-            Delta(
-                index=as_count(choice.get("index")),
-                content=as_text(choice.get("text")),
-                finish=as_text(choice.get("finish_reason")) or None,
-                raw_json=choice,
-            )
-            for choice in as_objects(document.get("choices"))
-        )
-        return Event(deltas, _usage(document), document, raw, whole)
-
-    def text_of(self, delta: Delta, *, whole: bool, first: bool) -> Json:
-        return {"text": delta.content}
-
-
-def _one_token(document: Json, raw: bytes) -> Event | None:
-    """The fast path, for an event that holds only text for choice 0. None for any other event."""
-    try:
-        (choice,) = document["choices"]
-        ((field, text),) = choice["delta"].items()
-    except (KeyError, TypeError, ValueError, AttributeError):
-        return None
-    more = choice.get("index") or choice.get("finish_reason") or document.get("usage")
-    if more or type(text) is not str:
-        return None
-    if field == "content":
-        return Event((Delta(0, text, "", (), None, choice),), None, document, raw)
-    if field == "reasoning_content":
-        return Event((Delta(0, "", text, (), None, choice),), None, document, raw)
-    return None
-
-
-def _message(choice: Json) -> Json:
+def message_in(choice: Json) -> Json:
     return as_object(choice.get("delta") or choice.get("message"))
 
 
-def _usage(document: Json) -> Usage | None:
-    usage = document.get("usage")
-    if not usage or not isinstance(usage, dict):
-        return None
-    prompt, completion = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    return Usage(as_count(prompt), as_count(completion), usage)
-
-
-def _read_call(call: Json, position: int) -> Call:
-    function = as_object(call.get("function"))
-    arguments = function.get("arguments")
-    return Call(
-        index=as_count(call.get("index", position)),
-        id=as_text(call.get("id")),
-        name=as_text(function.get("name")),
-        arguments=encode(arguments).decode() if isinstance(arguments, dict) else as_text(arguments),
-        raw_json=call,
-    )
-
-
-def _write_call(call: Call, *, whole: bool) -> Json:
-    written: Json = {} if whole else {"index": call.index}
-    if call.id:
-        written |= {"id": call.id, "type": "function"}
-    if "function" in call.raw_json or call.name:
-        name = {"name": call.name} if call.name or whole else {}
-        written["function"] = name | {"arguments": call.arguments}
-    return written | _without(call.raw_json, frozenset({"index", "id", "function"}))
-
-
-def _without(fields: Json, names: frozenset[str]) -> Json:
+def without(fields: Json, names: frozenset[str]) -> Json:
     return {key: value for key, value in fields.items() if key not in names}

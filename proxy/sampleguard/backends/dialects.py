@@ -1,7 +1,9 @@
-"""How a server parses a model's reply. On OpenArc this depends on its version and the model."""
+"""How a kind of server answers, and how it parses what a model writes."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
+
+from sampleguard.codec import Json
 
 
 @dataclass(frozen=True)
@@ -20,26 +22,29 @@ class Dialect:
     """It may do any of these, so only what is plainly wrong can be changed."""
 
 
-_JSON_CALLS = ("hermes", None)
-
 PLAIN = Dialect()
-AUGUST, NO_PARSER, UNKNOWN_PARSER, UNREADABLE = "August", "no parser", "unknown parser", ""
 
-# Since September 2026, by the model's `tool_call_parser`. Before that there was one for all models.
-OPENARC: Mapping[str, Dialect] = {
-    AUGUST: Dialect(cuts_whole=True, assumes_thinking=True, destroys_streamed=_JSON_CALLS),
-    NO_PARSER: PLAIN,
-    "hermes": Dialect(cuts_whole=True),
-    "qwen35": Dialect(cuts_whole=True, assumes_thinking=True),
-    "gemma4": Dialect(reads_tokens_of="gemma4"),
-    UNKNOWN_PARSER: Dialect(unknown=True),
-    UNREADABLE: Dialect(unknown=True, destroys_streamed=_JSON_CALLS),
-}
 
-# `hermes` leaves other formats in the text, where the proxy finds them.
-OPENARC_PARSER_FOR: Mapping[str, str] = {
-    "hermes": "hermes",
-    "xml": "qwen35",
-    "gemma4": "gemma4",
-    "other": "hermes",
-}
+class Replies:
+    splits_reasoning: bool = False
+    """It always splits, so what it calls content is never thinking."""
+    skips_special_tokens: bool = False
+    says_length: bool = True
+    stops: Literal["itself", "echoing", "unknown"] = "unknown"
+    volunteers_usage: bool = False
+    reuses_call_ids: bool = False
+
+    def omits_reasoning(self, body: Json) -> bool:
+        """Whether the server will leave the thinking out of this reply."""
+        return False
+
+    def dialect(self, model: str) -> Dialect:
+        return PLAIN
+
+    def thinking_is_off(self, body: Json) -> bool:
+        """Whether the server itself takes this request to turn thinking off."""
+        return False
+
+    def parser_advice(self, model: str, call_format: str | None) -> str | None:
+        """What to tell the operator, if the server cannot parse this model's tool calls."""
+        return None

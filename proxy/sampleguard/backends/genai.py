@@ -1,6 +1,7 @@
 """A hand-written server that passes request values straight to an OpenVINO GenAI pipeline."""
 
-from sampleguard.backends.base import BELOW_ONE, PENALTY, POSITIVE, Backend, Range, fields
+from sampleguard.backends.base import Backend
+from sampleguard.backends.fields import BELOW_ONE, PENALTY, POSITIVE, Range, fields
 
 _SIZE_T = 2**64 - 1
 _IGNORED = fields("stop n logit_bias logprobs top_logprobs response_format")
@@ -39,7 +40,7 @@ class GenAI(Backend):
     skips_special_tokens = True
     says_length = False
 
-    needs_validation = True
+    checks_values = checks_messages = takes_prompt_lists = reads_effort = False
 
     remedies = {
         "frozen": "Have the server set do_sample, and pass each request's seed on as rng_seed.",

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from sampleguard.backends.base import ALL_EFFORTS, NOT_IN_MESSAGES, Backend, Range, fields
+from sampleguard.backends.base import Backend
+from sampleguard.backends.fields import ALL_EFFORTS, NOT_IN_MESSAGES, Range, fields
 from sampleguard.backends.snapshot import (
     MODELS,
     Answer,
@@ -90,7 +91,9 @@ class LlamaCpp(Backend):
             tokens={name: as_text(props.get(name)) for name in ("bos_token", "eos_token")},
         )
 
-    def thinks_unasked(self, body: Json, model: str, lineage: Sequence[str]) -> bool | None:
+    def thinks_unasked(
+        self, body: Json, model: str = "", lineage: Sequence[str] = ()
+    ) -> bool | None:
         return True
 
     def without_prompt_cache(self) -> Json:

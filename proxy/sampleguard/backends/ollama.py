@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sampleguard.backends.base import NOT_IN_MESSAGES, Backend, Range, fields
+from sampleguard.backends.base import Backend
+from sampleguard.backends.fields import NOT_IN_MESSAGES, Range, fields
 from sampleguard.backends.snapshot import (
     MODELS,
     Answer,
@@ -94,7 +95,9 @@ class Ollama(Backend):
             },
         )
 
-    def thinks_unasked(self, body: Json, model: str, lineage: Sequence[str]) -> bool | None:
+    def thinks_unasked(
+        self, body: Json, model: str = "", lineage: Sequence[str] = ()
+    ) -> bool | None:
         return True
 
 

@@ -3,18 +3,19 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from sampleguard.apis.chat_body import forces_call
-from sampleguard.backends.base import Caution, fields, template_kwargs
-from sampleguard.backends.dialects import (
+from sampleguard.apis.chat_body import forces_call, template_kwargs
+from sampleguard.backends.base import Caution
+from sampleguard.backends.dialects import Dialect
+from sampleguard.backends.fields import fields
+from sampleguard.backends.genai import GenAI, has_tokens
+from sampleguard.backends.openarc_dialects import (
     AUGUST,
     NO_PARSER,
     OPENARC,
     OPENARC_PARSER_FOR,
     UNKNOWN_PARSER,
     UNREADABLE,
-    Dialect,
 )
-from sampleguard.backends.genai import GenAI, has_tokens
 from sampleguard.backends.snapshot import (
     MODELS,
     Answer,
@@ -150,7 +151,9 @@ class OpenArc(GenAI):
                 "apply_chat_template fail, which unloads the model.",
             )
 
-    def thinks_unasked(self, body: Json, model: str, lineage: Sequence[str]) -> bool | None:
+    def thinks_unasked(
+        self, body: Json, model: str = "", lineage: Sequence[str] = ()
+    ) -> bool | None:
         if forces_call(body):
             return False
         # Its vision engine turns thinking on for this architecture, whatever the template does.

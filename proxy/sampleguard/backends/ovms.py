@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sampleguard.backends.base import BELOW_ONE, PENALTY, POSITIVE, Backend, Caution, Range, fields
+from sampleguard.backends.base import Backend, Caution
+from sampleguard.backends.fields import BELOW_ONE, PENALTY, POSITIVE, Range, fields
 from sampleguard.backends.genai import NAN_REMEDY, GenAI
 from sampleguard.backends.snapshot import Answers, Snapshot, owned_by
 from sampleguard.codec import as_text

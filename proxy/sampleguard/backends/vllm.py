@@ -3,12 +3,12 @@
 import secrets
 from dataclasses import replace
 
-from sampleguard.backends.base import (
+from sampleguard.backends.base import Backend
+from sampleguard.backends.fields import (
     ALL_EFFORTS,
     NOT_IN_MESSAGES,
     PENALTY,
     POSITIVE,
-    Backend,
     Range,
     fields,
 )

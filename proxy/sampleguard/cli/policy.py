@@ -56,9 +56,10 @@ def import_(source: str, /) -> None:
     source
         A model folder, a generation_config.json, or a hub id (HF_ENDPOINT and HF_TOKEN apply).
     """
-    from sampleguard.models import importing, model_files
+    from sampleguard.models import importing
+    from sampleguard.upstream import hub
 
-    imported = importing.write_policy(model_files.load(source))
+    imported = importing.write_policy(hub.load(source))
     print(imported.text, end="")
     for warning in imported.warnings:
         print(f"warning: {warning}", file=sys.stderr)

@@ -4,16 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sampleguard.apis import CHAT
-from sampleguard.backends import Backend, dead_output, genai
+from sampleguard.backends import Backend, genai
 from sampleguard.codec import Json
 from sampleguard.core import Core
 from sampleguard.doctor.checks import CHECKS, ESSENTIAL, SAMPLED
 from sampleguard.doctor.subject import Decided, Result, Subject
 from sampleguard.errors import ApiError, SetupError
 from sampleguard.sampling import Request
-from sampleguard.watch.findings import REMEDIES
+from sampleguard.watch.findings import Finding, Kind
+from sampleguard.watch.remedies import remedy
 
-_FINDINGS = {
+_FINDINGS: dict[str, Kind] = {
+    "sane_output": "degenerate",
     "randomness": "frozen",
     "temperature": "frozen",
     "seed": "seed_ignored",
@@ -138,10 +140,10 @@ def _remedy(name: str, bare: Subject, guarded: Subject) -> str | None:
         return "sampleguard fixes this." if fixed else None
     if _PIPELINE_ERROR in result.evidence and not backend.known:
         return "The server hands values straight to a pipeline: use --backend genai."
-    if result.symptom:
-        return dead_output.remedy(backend, guarded.model, result.symptom)
-    if kind := _FINDINGS.get(name):
-        return backend.remedies.get(kind) or REMEDIES[kind]
+    if (kind := _FINDINGS.get(name)) and (result.symptom or kind != "degenerate"):
+        return remedy(
+            backend, guarded.model, Finding(kind, "confirmed", "", symptom=result.symptom)
+        )
     if name in backend.apis[CHAT.name]:
         return f"{backend.title} ignores this. Callers are told in X-Sampleguard-Ignored."
     return "No proxy can fix this. Report it to the server's maintainers, with this table."

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from sampleguard.backends.base import ANYTHING
-from sampleguard.backends.dead_output import Symptom
+from sampleguard.backends.fields import ANYTHING
 from sampleguard.codec import Json, encode
 from sampleguard.generation.pipeline import Pipeline
 from sampleguard.generation.probing import thinking_off, without_rules
 from sampleguard.sampling import Plan, Request, as_asked, make_plan
+from sampleguard.watch.findings import Symptom
 from sampleguard.watch.probes import ProbeReply, chat, seeds
 
 Verdict: TypeAlias = Literal["works", "broken", "inconclusive"]
@@ -83,7 +83,7 @@ class Subject:
             limits = self.backend.ranges.get(name, ANYTHING)
             if (
                 self._spare
-                and self.backend.needs_validation
+                and not self.backend.checks_values
                 and limits is not ANYTHING
                 and value not in limits
             ):

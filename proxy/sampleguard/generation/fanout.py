@@ -9,7 +9,7 @@ from sampleguard.codec import Json, as_object
 from sampleguard.errors import ApiError
 from sampleguard.events import Delta, Event, Usage
 from sampleguard.generation.middleware import Context, Events, Generate
-from sampleguard.generation.planning import plan_for
+from sampleguard.generation.planning import plan_again, plan_for
 from sampleguard.sampling import Plan
 from sampleguard.sampling.conversation.repairs import joined
 from sampleguard.sampling.values import derived_seed
@@ -56,9 +56,10 @@ async def choices(inner: Generate, plan: Plan, context: Context) -> Events:
         part = await plan_for(amend(request, body=body), fixed)
         async with aclosing(inner(part, context)) as events:
             async for event in events:
+                if event.note:  # All the choices derive from the request's seed.
+                    event = Event(note=replace(event.note, seed=None))
                 yield merger.take(event, *(replace(delta, index=index) for delta in event.deltas))
         usage = merger.end_generation()
-        context.report.seed = None  # All the choices derive from the request's seed.
     yield usage
 
 
@@ -71,8 +72,7 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
     assert plan.budget
     first = plan
     if not can_stop:
-        limited = await plan_for(plan.request, _same_seed(plan) | {"max_tokens": plan.budget})
-        first = amend(limited, budget=plan.budget)
+        first = await plan_again(plan, max_tokens=plan.budget, budget=plan.budget)
 
     merger, notes = Merger(), []
     held: list[Event] = []
@@ -83,7 +83,7 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
                 delta = event.deltas[0] if event.deltas else Delta()
                 notes.append(delta.reasoning)
                 answering = answering or bool(delta.content or delta.calls)
-                if can_stop:
+                if can_stop or event.note:
                     yield merger.take(event, *event.deltas)
                     thinking = bool(delta.reasoning) and not (answering or delta.finish)
                     out_of_time = thinking and merger.spent >= plan.budget
@@ -114,11 +114,7 @@ async def answer_from_notes(plan: Plan, notes: str, spent: int) -> Plan:
     """The plan that asks for the answer with thinking off, within what is left of the limit."""
     limit = {"max_tokens": max(plan.limit - spent, 1)} if plan.limit else {}
     request = amend(plan.request, body=_with_notes(plan.request.body, notes))
-    return await plan_for(request, _same_seed(plan) | limit, answer_now=True)
-
-
-def _same_seed(plan: Plan) -> dict[str, int]:
-    return {} if plan.sampling.seed is None else {"seed": plan.sampling.seed}
+    return await plan_again(amend(plan, request=request, answer_now=True), **limit)
 
 
 def _with_notes(body: Json, notes: str) -> Json:

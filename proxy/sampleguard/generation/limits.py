@@ -7,12 +7,12 @@ stops at the end of the context, which comes before that limit, so the policy st
 
 import re
 from contextlib import aclosing
-from dataclasses import replace
 
 from sampleguard.errors import ApiError
+from sampleguard.events import Change, Event, Note
 from sampleguard.generation.middleware import Context, Events, Generate
+from sampleguard.generation.planning import plan_again
 from sampleguard.sampling import Plan
-from sampleguard.sampling.draft import Change
 from sampleguard.sampling.fields import SPELLINGS
 
 _ABOUT_LENGTH = re.compile(r"max_\w*tokens|max.?tokens|length|context", re.IGNORECASE)
@@ -34,8 +34,8 @@ async def _again_without_limit(inner: Generate, plan: Plan, context: Context) ->
     except ApiError as error:
         if error.status != 400 or not _ABOUT_LENGTH.search(error.message):
             raise
-    body = {name: value for name, value in plan.body.items() if name not in SPELLINGS["max_tokens"]}
-    context.report.changes.append(Change("max_tokens", "removed", "context"))
-    async with aclosing(inner(replace(plan, body=body), context)) as events:
+    yield Event(note=Note(changes=(Change("max_tokens", "removed", "context"),)))
+    unlimited = await plan_again(plan, max_tokens=0)
+    async with aclosing(inner(unlimited, context)) as events:
         async for event in events:
             yield event

@@ -3,13 +3,14 @@
 `cut` runs inside the watch, so that a reply that was cut is still judged. `answer` runs outside it.
 """
 
+from collections.abc import Callable
 from contextlib import aclosing
 
 from msgspec.structs import replace
 
 from sampleguard.events import Delta, Event, Usage
 from sampleguard.generation.fanout import Merger, answer_from_notes
-from sampleguard.generation.middleware import Context, Events, Generate, Report
+from sampleguard.generation.middleware import Context, Events, Faults, Generate
 from sampleguard.generation.stages import choices_in
 from sampleguard.reply.choices import Choices
 from sampleguard.sampling import Plan
@@ -19,8 +20,8 @@ from sampleguard.watch.loops import LoopDetector, looping_passage, without_repea
 class _Cut:
     """The stage that ends one choice."""
 
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    def __init__(self, fault: Callable[[str], None]) -> None:
+        self._fault = fault
         self._reasoning, self._content = LoopDetector(), LoopDetector()
         self._calling = False
 
@@ -29,18 +30,22 @@ class _Cut:
         if last or self._calling:
             return delta
         if self._content.feed(delta.content) or self._reasoning.feed(delta.reasoning):
-            self._report.note_fault("loop")
+            self._fault("loop")
             return replace(delta, finish="length")
         return delta
 
 
 async def cut(inner: Generate, plan: Plan, context: Context) -> Events:
-    choices = Choices(lambda index, whole: [_Cut(context.report)])
+    faults = Faults()
+    choices = Choices(lambda index, whole: [_Cut(faults.append)])
     wanted, deltas = choices_in(plan), 0
     async with aclosing(inner(plan, context)) as events:
         async for event in events:
             deltas += event.has_text
-            yield choices.feed(event)
+            fed = choices.feed(event)
+            if faults:
+                yield faults.take()
+            yield fed
             if choices.cut_short(wanted):
                 yield Event(usage=event.usage or Usage(completion=deltas), raw_json=event.raw_json)
                 return
@@ -70,7 +75,7 @@ async def answer(inner: Generate, plan: Plan, context: Context) -> Events:
             unfinished = merger.take(event, Delta(reasoning=delta.reasoning))
             if delta.finish == "length" and not answering and can_answer(plan, merger.spent):
                 looped = bool(looping_passage("".join(notes)))
-            if not looped:
+            if not looped or event.note:
                 yield event
             elif delta.reasoning:
                 yield unfinished

@@ -15,17 +15,20 @@ from typing import Self
 
 import msgspec
 import structlog
+from multidict import CIMultiDict
 
 from sampleguard.apis.reading import Reader
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError, refusal
-from sampleguard.events import Event, gather, join
+from sampleguard.events import Event, Note, gather, join
 from sampleguard.generation.middleware import Context, Events, Generate
-from sampleguard.generation.watching import Transcript, Watch
+from sampleguard.generation.watching import Transcript
 from sampleguard.policy.schema import Reasoning
 from sampleguard.sampling import Plan
 from sampleguard.store import Key, Store, StoreError
 from sampleguard.upstream.credentials import Credentials, fingerprint
+from sampleguard.upstream.headers import cors_in
+from sampleguard.upstream.monitor import Monitor
 from sampleguard.watch.faults import UNUSABLE, faults_of
 
 log = structlog.get_logger()
@@ -62,10 +65,10 @@ class _Shared:
 
 
 class Pins:
-    def __init__(self, store: Store, credentials: Credentials, watch: Watch) -> None:
+    def __init__(self, store: Store, credentials: Credentials, monitor: Monitor) -> None:
         self._store = store
         self._credentials = credentials
-        self._watch = watch
+        self._monitor = monitor
         self._shared: dict[tuple[Key, bool], _Shared] = {}
         self._failure = ""
 
@@ -78,8 +81,9 @@ class Pins:
         who = fingerprint(context.headers, context.query)
         search = (key_of(plan, who), bool(wish))
         leads = search not in self._shared
+        notes: list[Note] = []
         if leads:
-            task = asyncio.create_task(self._find(inner, plan, context, who, *search))
+            task = asyncio.create_task(self._find(inner, plan, context, who, notes, *search))
             self._shared[search] = _Shared(task)
         shared = self._shared[search]
         shared.waiters += 1
@@ -94,20 +98,28 @@ class Pins:
         if stored_before or not leads:
             backend = plan.request.backend
             await self._credentials.check(who, context.headers, context.query, backend, plan.route)
-        context.report.replay = "miss" if leads and not stored_before else "hit"
-        context.report.reply_headers.update(answer.headers)
+        replay = "miss" if leads and not stored_before else "hit"
+        for note in [Note(CIMultiDict(answer.headers), replay=replay), *notes]:
+            yield Event(note=note)
         reader = Reader(plan.request.api, streamed=answer.streamed)
         for event in [*reader.feed(answer.body), *reader.close()]:
             yield event
 
     async def _find(
-        self, inner: Generate, plan: Plan, context: Context, who: str, key: Key, afresh: bool
+        self,
+        inner: Generate,
+        plan: Plan,
+        context: Context,
+        who: str,
+        notes: list[Note],
+        key: Key,
+        afresh: bool,
     ) -> tuple[Answer, bool]:
         """The answer, and whether it was stored before this search made one."""
         try:
             earlier = None if afresh else await self._store.get(key)
             if earlier is None:
-                answer, sound = await self._generate(inner, plan, context, who)
+                answer, sound = await self._generate(inner, plan, context, who, notes)
                 if sound:
                     earlier = await self._store.put(key, answer.packed(), replace=afresh)
             found = (answer, False) if earlier is None else (Answer.unpacked(earlier), True)
@@ -121,13 +133,15 @@ class Pins:
         return found
 
     async def _generate(
-        self, inner: Generate, plan: Plan, context: Context, who: str
+        self, inner: Generate, plan: Plan, context: Context, who: str, notes: list[Note]
     ) -> tuple[Answer, bool]:
         """The server's answer, and whether it is fit to be pinned."""
         asked = time.monotonic()
         async with aclosing(inner(plan, context)) as stream:
             events = [event async for event in stream]
-        self._credentials.accepted(who, asked + context.report.waited)
+        notes += [event.note for event in events if event.note]
+        events = [event for event in events if not event.note]
+        self._credentials.accepted(who, asked + sum(note.waited for note in notes))
 
         reply = gather(events)
         streamed = _kept_as_stream(plan) and not events[0].whole
@@ -135,14 +149,14 @@ class Pins:
             body = b"".join(event.raw or b"" for event in events)
         else:
             body = plan.request.api.writer(plan.body).whole(reply)
-        headers = context.report.reply_headers.items()
-        cors = [(str(n), value) for n, value in headers if n.lower().startswith("access-control-")]
+        cors = [*next((cors_in(note.headers) for note in notes if note.headers), {}).items()]
+        findings = self._monitor.watched(plan.request.model).load.findings
         sound = (
             all(delta.finish in _WHOLE for delta in reply.deltas)
             and any(d.content.strip() or d.reasoning.strip() or d.calls for d in reply.deltas)
             and not _has_fault(plan, events)
-            and {"call_as_text", "loop"}.isdisjoint(context.report.faults)
-            and not self._watch.is_degenerate(plan.request.model)
+            and {"call_as_text", "loop"}.isdisjoint(f for note in notes for f in note.faults)
+            and not findings.confirmed("degenerate")
         )
         return Answer(body, streamed, cors), sound
 

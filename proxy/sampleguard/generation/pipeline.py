@@ -11,51 +11,36 @@ from sampleguard.codec import Json, as_text
 from sampleguard.generation import fanout, limits, loops, probing, replies, retries
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.pins import Pins
-from sampleguard.generation.planning import tokens_in
+from sampleguard.generation.planning import HEAVY, LARGE, tokens_in
 from sampleguard.generation.slots.send import Owner, Sender
-from sampleguard.generation.watching import Watch
+from sampleguard.generation.watching import watch
 from sampleguard.sampling import Plan, Request
-from sampleguard.upstream.monitor import Monitor
 from sampleguard.upstream.profiles import Profiles
-from sampleguard.upstream.reloads import Reloads
 from sampleguard.watch.probes import ProbeReply
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    _monitor: Monitor
     _profiles: Profiles
-    _reloads: Reloads
     _pins: Pins
-    _watch: Watch
-    _replies: replies.Replies
     _sender: Sender
-    _own_headers: dict[str, str]
 
-    async def request(
-        self, api: Api, body: Json, *, heavy: bool = False, large: bool = False
-    ) -> Request:
+    async def request(self, api: Api, body: Json, cost: int = 0) -> Request:
         """Nothing is planned for a server that has not been identified."""
         named = as_text(body.get("model"))
-        backend = await self._monitor.current(named)
+        monitor = self._sender.monitor
+        backend = await monitor.current(named)
         model, profile, renamed = await self._profiles.resolve(backend, named)
-        translate = self._sender.settings.translate
-        return Request(
-            api,
-            body,
-            self._reloads.to_plan_with(backend, model),
-            profile.policy,
-            model,
-            profile,
-            renamed,
-            heavy,
-            translate,
-            large=large,
-        )
+        if model not in (backend.models or ()) and monitor.watched(model).recovery.at_work:
+            backend = monitor.watched(model).load.backend  # Only a listed model shows its parser.
+        request = Request(api, body, backend, profile.policy, model, profile, renamed)
+        request.heavy, request.large = cost > HEAVY, cost > LARGE
+        request.always_translate = self._sender.settings.translate
+        return request
 
     def generate(self, plan: Plan, context: Context) -> Events:
         request, settings, owner = plan.request, plan.request.policy.settings, Owner(self._sender)
-        rewritten = not plan.relayed
+        monitor, rewritten = self._sender.monitor, not plan.relayed
         stops_loops = rewritten and settings.stop_loops and not plan.body.get("echo")
         cancels = request.backend.cancels
         can_stop = cancels and plan.asks_for_stream and not self._sender.settings.drains(cancels)
@@ -69,9 +54,9 @@ class Pipeline:
             (retry, rewritten and settings.retries and not plan.sampling.greedy),
             (partial(fanout.budget, can_stop=can_stop), plan.budget),
             (loops.answer, stops_loops and plan.mode.thinks),
-            (self._watch.watch, not context.probe),
+            (partial(watch, monitor=monitor), not context.probe),
             (loops.cut, stops_loops),
-            (self._replies.repair, rewritten),
+            (partial(replies.repair, habits=monitor.model(request.model).load.thinks), rewritten),
             (limits.fit, request.backend.refuses_long_limit and not plan.verbatim),
         )
         generate: Generate = owner.send
@@ -86,6 +71,6 @@ class Pipeline:
 
     async def probe(self, plan: Plan) -> ProbeReply:
         """A generation of the proxy's own, for the canary or the doctor."""
-        context = Context(CIMultiDict(self._own_headers), probe=True)
+        context = Context(CIMultiDict(self._sender.client.own_headers), probe=True)
         async with aclosing(self.generate(plan, context)) as events:
             return probing.summary(plan, [event async for event in events])

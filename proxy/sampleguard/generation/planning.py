@@ -12,17 +12,13 @@ from sampleguard.sampling.planner import count_tokens
 
 T = TypeVar("T")
 
+# A body's cost is its bytes, and a fixed amount for each JSON value: see `server/bodies.py`.
+HEAVY = 24 << 10
+"""Above this it may take long to plan. Some templates are quadratic in the messages."""
 LARGE = 1 << 20
-"""A request is large if `server/bodies.py` charges it more than this."""
-_HEAVY_BYTES = 16 << 10
-_HEAVY_OBJECTS = 64
+"""Above this, copies of it matter."""
 _THREADS = ThreadPoolExecutor(2)  # This also bounds the images that are decoded at once.
 _LARGE_QUEUE = ThreadPoolExecutor(1)
-
-
-def is_heavy(data: bytes) -> bool:
-    """Whether a body may take long to plan. Some templates are quadratic in the messages."""
-    return len(data) > _HEAVY_BYTES or data.count(b"{") > _HEAVY_OBJECTS
 
 
 async def run_large(work: Callable[..., T], *arguments: Any) -> T:
@@ -41,6 +37,12 @@ async def plan_for(
     if _may_be_slow(request):
         return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
     return work()
+
+
+async def plan_again(plan: Plan, **fixed: int) -> Plan:
+    """Another plan for the same generation, with the same seed unless one is given."""
+    seed = {} if plan.sampling.seed is None else {"seed": plan.sampling.seed}
+    return await plan_for(plan.request, seed | fixed, answer_now=plan.answer_now)
 
 
 async def tokens_in(request: Request) -> int:

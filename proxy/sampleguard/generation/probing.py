@@ -1,17 +1,31 @@
 """The proxy's own generation requests. They pass through the same middleware as a caller's."""
 
+from copy import copy
 from dataclasses import replace
 
+from sampleguard.backends.genai import GenAI
 from sampleguard.codec import Json
 from sampleguard.events import Delta, Event, gather
 from sampleguard.policy import NO_POLICY, Policy
-from sampleguard.sampling import Plan
+from sampleguard.sampling import Plan, Request, make_plan
 from sampleguard.watch.probes import ProbeReply
+
+
+def probe_plan(request: Request, fields: Json) -> Plan:
+    """The fields in the server's spelling, with thinking off and no policy's values."""
+    body, backend = request.body | fields | thinking_off(request.policy), request.backend
+    if not backend.known:
+        # It could be a bare pipeline, which fails on temperature 0, or it may refuse top_k 0.
+        backend = copy(backend)
+        backend.greedy = GenAI.greedy
+        body = {name: value for name, value in body.items() if (name, value) != ("top_k", 0)}
+    policy = without_rules(request.policy)
+    return make_plan(replace(request, body=body, backend=backend, policy=policy))
 
 
 def summary(plan: Plan, events: list[Event]) -> ProbeReply:
     reply = gather(events)
-    tokens = reply.usage.completion if reply.usage else len(events) - 1
+    tokens = reply.usage.completion if reply.usage else sum(not event.note for event in events) - 1
     first = reply.deltas[0] if reply.deltas else Delta()
     if not tokens and first.finish == "length":
         tokens = plan.limit or 0

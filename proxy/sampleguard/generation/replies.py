@@ -7,50 +7,44 @@ from msgspec.structs import replace
 
 from sampleguard.errors import ApiError
 from sampleguard.events import Delta, Event, Usage
-from sampleguard.generation.middleware import Context, Events, Generate
+from sampleguard.generation.middleware import Context, Events, Faults, Generate
 from sampleguard.generation.stages import Habits, choices_in, stages_for
 from sampleguard.reply.choices import Choices
 from sampleguard.reply.reasoning import Fold
 from sampleguard.sampling import Plan
-from sampleguard.upstream.monitor import ModelChange
 
 
-class Replies:
-    def __init__(self) -> None:
-        self._habits = Habits()
-
-    def model_changed(self, change: ModelChange) -> None:
-        if change.new_load:
-            self._habits.forget(change.model)
-
-    async def repair(self, inner: Generate, plan: Plan, context: Context) -> Events:
-        backend = plan.request.backend
-        choices = Choices(partial(stages_for, plan, self._habits, context.report.note_fault))
-        wanted = choices_in(plan) if plan.stops else 0
-        deltas = 0
-        async with aclosing(inner(plan, context)) as events:
-            try:
-                async for event in events:
-                    deltas += bool(event.deltas)
-                    if not backend.says_length and event.deltas and event.deltas[0].finish:
-                        event = _with_length(event, plan.limit, deltas - 1)
-                    if plan.route is not plan.request.api or (
-                        event.usage and backend.volunteers_usage
-                    ):
-                        event = replace(event, raw=None)
-                    yield choices.feed(event)
-                    # A server that echoes a stop string has stopped, and will send its usage.
-                    if wanted and choices.cut_short(wanted) and backend.stops != "echoing":
-                        yield Event(
-                            usage=event.usage or Usage(completion=deltas), raw_json=event.raw_json
-                        )
-                        return
-            except ApiError as error:
-                if rest := choices.flush():
-                    yield rest
-                raise _with_advice(plan, error) from None
-        if rest := choices.flush():
-            yield rest
+async def repair(inner: Generate, plan: Plan, context: Context, *, habits: Habits) -> Events:
+    backend, faults = plan.request.backend, Faults()
+    choices = Choices(partial(stages_for, plan, habits, faults.append))
+    wanted = choices_in(plan) if plan.stops else 0
+    deltas, failure = 0, None
+    async with aclosing(inner(plan, context)) as events:
+        try:
+            async for event in events:
+                deltas += bool(event.deltas)
+                if not backend.says_length and event.deltas and event.deltas[0].finish:
+                    event = _with_length(event, plan.limit, deltas - 1)
+                if plan.route is not plan.request.api or (event.usage and backend.volunteers_usage):
+                    event = replace(event, raw=None)
+                fed = choices.feed(event)
+                if faults:
+                    yield faults.take()
+                yield fed
+                # A server that echoes a stop string has stopped, and will send its usage.
+                if wanted and choices.cut_short(wanted) and backend.stops != "echoing":
+                    yield Event(
+                        usage=event.usage or Usage(completion=deltas), raw_json=event.raw_json
+                    )
+                    return
+        except ApiError as error:
+            failure = _with_advice(plan, error)
+    if rest := choices.flush():
+        yield rest
+    if faults:
+        yield faults.take()
+    if failure:
+        raise failure
 
 
 async def fold(inner: Generate, plan: Plan, context: Context) -> Events:

@@ -1,13 +1,15 @@
 """Samples a reply again if it has a visible fault, and none of it has reached the caller."""
 
 from contextlib import aclosing
+from dataclasses import dataclass, field
 
 import structlog
+from msgspec.structs import replace
 
 from sampleguard.errors import ApiError
-from sampleguard.events import Event, Usage, gather
+from sampleguard.events import Event, Note, Usage, gather
 from sampleguard.generation.middleware import Context, Events, Generate
-from sampleguard.generation.planning import plan_for
+from sampleguard.generation.planning import plan_again
 from sampleguard.sampling import Plan
 from sampleguard.sampling.values import derived_seed
 from sampleguard.watch.loops import looping_passage
@@ -19,51 +21,58 @@ _WORTH_A_RETRY = ("empty", "loop", "invalid_json", "invalid_call", "call_as_text
 _APART_FROM_CHOICES = 1000
 
 
+@dataclass
+class _Try:
+    note: Note
+    """The tries before it, and its seed."""
+    events: list[Event] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+    def release(self) -> list[Event]:
+        return [Event(note=replace(self.note, faults=tuple(self.faults))), *self.events]
+
+
 async def retry(inner: Generate, plan: Plan, context: Context, *, live: bool) -> Events:
-    """The watch runs inside this, so a try's faults are in the report when its events end.
+    """The watch runs inside this, so a try's faults have been noted when its events end.
 
     If `live`, the caller gets text as it comes, so a try that has any is the last.
     """
-    report, first_seed = context.report, plan.sampling.seed
-    most, earlier_faults, spent = plan.request.policy.settings.retries, report.faults, Usage()
-    discarded: tuple[list[Event], list[str], int | None] | None = None
-    for attempt in range(most + 1):
-        faults: list[str] = []
-        report.faults, usage = faults, Usage()
-        held: list[Event] | None = []
+    first_seed, most = plan.sampling.seed, plan.request.policy.settings.retries
+    tries, spent = [_Try(Note())], Usage()
+    while True:
+        this, usage, released = tries[-1], Usage(), False
         try:
             async with aclosing(inner(plan, context)) as events:
                 async for event in events:
                     usage = event.usage or usage
-                    event = event.with_usage(spent + usage) if attempt and event.usage else event
-                    if held is None:
+                    if event.usage and len(tries) > 1:
+                        event = event.with_usage(spent + usage)
+                    if released:
                         yield event
-                        continue
-                    held.append(event)
-                    if live and not event.whole and _says_something(event):
-                        for each in held:
+                    elif event.note:
+                        this.faults += event.note.faults
+                        yield Event(note=replace(event.note, faults=()))
+                    else:
+                        this.events.append(event)
+                        released = live and not event.whole and _says_something(event)
+                        for each in this.release() if released else ():
                             yield each
-                        held = None
         except ApiError as error:
-            if held is None or not discarded:
+            if released or len(tries) == 1:
                 raise
             log.warning("a retry failed", status=error.status, error=error.code)
-            held, faults, report.seed = discarded  # The bare server would have given this reply.
-            report.retries.pop()
+            tries.pop()  # The bare server would have given the reply before it.
             break
-        finally:
-            report.faults = earlier_faults
-        if held is None or attempt == most or not (fault := _reason_to_retry(faults, held)):
+        if released:
+            return
+        if len(tries) > most or not (fault := _reason_to_retry(this.faults, this.events)):
             break
-        discarded = held, faults, report.seed
-        report.retries.append(fault)
-        spent += usage
+        spent, seed = spent + usage, None
         if first_seed is not None:  # Otherwise the server draws one.
-            report.seed = derived_seed(first_seed, _APART_FROM_CHOICES + attempt)
-            plan = await plan_for(plan.request, {"seed": report.seed})
-    for fault in faults:
-        report.note_fault(fault)
-    for event in held or ():
+            seed = derived_seed(first_seed, _APART_FROM_CHOICES + len(tries) - 1)
+            plan = await plan_again(plan, seed=seed)
+        tries.append(_Try(Note(retries=(*this.note.retries, fault), seed=seed)))
+    for event in tries[-1].release():
         yield event
 
 

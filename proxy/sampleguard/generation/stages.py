@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 from sampleguard.codec import as_text
 from sampleguard.reply import Stage
@@ -17,25 +18,8 @@ from sampleguard.reply.tables import Dividers
 from sampleguard.reply.text_calls import Finder, TextCalls
 from sampleguard.sampling import Plan
 
-_MOST_HABITS = 256
-
-
-class Habits:
-    """Whether models of which nothing is known were seen to think, by model and thinking switch."""
-
-    def __init__(self) -> None:
-        self._thinks: dict[tuple[str, bool | None], bool | None] = {}
-
-    def get(self, plan: Plan) -> bool | None:
-        return self._thinks.get((plan.request.model, plan.mode.switch))
-
-    def learn(self, plan: Plan, thinks: bool | None) -> None:
-        key = (plan.request.model, plan.mode.switch)
-        if key in self._thinks or len(self._thinks) < _MOST_HABITS:
-            self._thinks[key] = thinks
-
-    def forget(self, model: str) -> None:
-        self._thinks = {key: thinks for key, thinks in self._thinks.items() if key[0] != model}
+Habits: TypeAlias = dict[bool | None, bool | None]
+"""Whether a model of which nothing is known was seen to think, by the thinking switch."""
 
 
 def stages_for(
@@ -68,7 +52,7 @@ def _reasoning_and_calls(
     prefilled = plan.mode.prefilled and _closer_arrives(plan, form, whole)
 
     learns = cut and thinks is None and not request.backend.thinking_is_off(plan.body)
-    habit = habits.get(plan) if learns else None
+    habit = habits.get(plan.mode.switch) if learns else None
     # The server has called this stream reasoning, and the model does think: it needs no opener.
     prefilled |= bool(habit or (cut and thinks and form.closes_with_think and not whole))
     if cut:
@@ -76,7 +60,8 @@ def _reasoning_and_calls(
         stages.append(Rejoin(prefilled=lost_closer, thinks=thinks, whole=whole))
     if learns:
         # With the whole reply in hand, an earlier "does not think" need not be relied on.
-        stages.append(Learn((habit or None) if whole else habit, partial(habits.learn, plan)))
+        learn = partial(habits.__setitem__, plan.mode.switch)
+        stages.append(Learn((habit or None) if whole else habit, learn))
 
     split = Split(
         form.ignoring_calls if tools or cut else form,

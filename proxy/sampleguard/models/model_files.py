@@ -2,16 +2,11 @@
 
 import json
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from http.client import HTTPException
 from pathlib import Path
-from typing import Any, TypeAlias
-from urllib.error import HTTPError
-from urllib.parse import urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from typing import TypeAlias
 
 from pydantic import ValidationError
 
@@ -31,8 +26,7 @@ NO_SAMPLING = (
 _Read: TypeAlias = Callable[[str], bytes | None]
 # A config's token limit is only an example value. As a default it would cut replies short.
 _SAMPLING = [field for field in Values.model_fields if field not in ("max_tokens", "seed")]
-_MAX_BYTES = 32 << 20
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+MAX_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -70,32 +64,18 @@ def expanded(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def load(source: str) -> ModelFiles:
-    """`source` is a model folder, a generation_config.json or a hub id."""
-    path, config_name = expanded(source), CONFIG
-    if path.is_file() and path.suffix.lower() != ".json":
-        raise SetupError(f"{source}: give the model's folder, its {CONFIG} or its hub id")
-    if path.is_file():
-        path, config_name = path.parent, path.name
-    if path.is_dir():
-        return in_folder(path, config_name)
-    if _HUB_ID.fullmatch(source) and not path.parent.is_dir():
-        return _load(path.name, source, partial(_from_hub, source), config_name)
-    raise SetupError(f"{source}: there is no such file or folder; a hub id is OWNER/NAME")
-
-
 def in_folder(folder: Path, config_name: str = CONFIG) -> ModelFiles:
     """Raises SetupError, with the cause, if the files are missing, unreadable or damaged."""
     if not os.path.isdir(folder):  # noqa: PTH112  # Unlike Path's, this never raises.
         raise SetupError(f"{folder}: there is no such folder, or it cannot be read")
     # Links are not followed: the name that the operator gave is the one that is served.
     name = leaf(os.path.normpath(folder.absolute()))
-    files = _load(name, str(folder), partial(_from_folder, folder), config_name)
+    files = read_with(name, str(folder), partial(_from_folder, folder), config_name)
     tokenizer = folder / "tokenizer.json"
     return replace(files, tokenizer=tokenizer if tokenizer.is_file() else None)
 
 
-def _load(name: str, place: str, read: _Read, config_name: str) -> ModelFiles:
+def read_with(name: str, place: str, read: _Read, config_name: str) -> ModelFiles:
     config, template = _json(read, config_name), _compiled(read)
     if config is None and template is None:
         raise SetupError(f"{place}: found neither a {CONFIG} nor a chat template")
@@ -164,40 +144,8 @@ def _json(read: _Read, name: str) -> Json | None:
 def _from_folder(folder: Path, name: str) -> bytes | None:
     try:
         with (folder / name).open("rb") as file:
-            return file.read(_MAX_BYTES)
+            return file.read(MAX_BYTES)
     except FileNotFoundError:
         return None
     except OSError as error:
         raise SetupError(f"{folder / name}: {error.strerror}") from None
-
-
-def _from_hub(model: str, name: str) -> bytes | None:
-    hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-    token = os.environ.get("HF_TOKEN", "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise SetupError("HF_TOKEN holds a line break or a character that no header can")
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    try:
-        request = Request(f"{hub}/{model}/resolve/main/{name}", headers=headers)
-        with build_opener(_Redirects).open(request, timeout=30) as response:
-            return bytes(response.read(_MAX_BYTES))
-    except HTTPError as error:
-        error.close()
-        if error.code == 404:
-            return None
-        denied = error.code in (401, 403)
-        hint = "; check the id, and set HF_TOKEN if it is gated" if denied else ""
-        raise SetupError(f"{model}: {hub} answered {error.code} for {name}{hint}") from None
-    except (OSError, ValueError, HTTPException) as error:
-        cause = getattr(error, "reason", error)
-        raise SetupError(f"{model}: cannot reach {hub}: {cause}") from None
-
-
-class _Redirects(HTTPRedirectHandler):
-    """Drops the Authorization header on a redirect to another origin, such as the hub's CDN."""
-
-    def redirect_request(self, request: Request, *arguments: Any) -> Request | None:
-        onward = super().redirect_request(request, *arguments)
-        if onward and urlsplit(onward.full_url)[:2] != urlsplit(request.full_url)[:2]:
-            onward.remove_header("Authorization")
-        return onward

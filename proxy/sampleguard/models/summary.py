@@ -47,7 +47,7 @@ def facts(profile: Profile) -> list[Fact]:
 def advice(profile: Profile, backend: Backend) -> list[str]:
     """What the operator can do so that more is known."""
     lines = list(profile.warnings)
-    if backend.needs_validation and not profile.template:
+    if not (backend.checks_messages or profile.template):
         lines.append(
             "Its chat template is not known, so a rare conversation may still make the server "
             "fail. Give --models, or `model_folder` in its policy."

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from sampleguard.codec import Json
 from sampleguard.models.chat_template import ChatTemplate, TemplateError
 from sampleguard.policy.schema import EFFORTS_OFF, Effort, ReasoningKey, Template
+from sampleguard.reply.formats import FORMATS
 
 _SECONDS = 5
 _QUESTION, _RESULT, _THOUGHT, _NAME = "Which-tide?", "High-at-noon.", "Look-it-up.", "tide_table"
@@ -25,16 +26,6 @@ _SWITCHES: tuple[tuple[str, Any, Any], ...] = (
     ("thinking_budget", -1, 0),
     *(("reasoning_effort", "high", off) for off in EFFORTS_OFF),
 )
-# Each row is (format, opener, closer). The first whose delimiters the template knows is taken.
-_FORMATS = (
-    ("gemma4", "<|channel>", "<channel|>"),
-    ("harmony", "<|channel|>", "<|end|>"),
-    ("mistral", "[THINK]", "[/THINK]"),
-    ("seed-oss", "<seed:think>", "</seed:think>"),
-    ("granite3.2", "Here is my thought process", "Here is my response"),
-    ("think", "<think>", "</think>"),
-)
-_WRAPPERS = (("granite3.3", "<response>"), ("hunyuan", "<answer>"))
 
 
 @dataclass(frozen=True)
@@ -132,7 +123,8 @@ def _reasoning(render: _Probe) -> Json:
     known = _format(render, plain + on + off + history)
     if not known and not switch:
         return {"when": "never"} if _THOUGHT not in history else {}
-    name, opener, closer = known or _FORMATS[-1]
+    name = known or "think"
+    opener, closer = FORMATS[name].opener, FORMATS[name].closer
 
     def left_open(prompt: str, after: str) -> bool:
         ending = prompt.rpartition(after)[2]
@@ -165,13 +157,15 @@ def _switch(render: _Probe) -> tuple[str | None, str, str]:
     return None, "", ""
 
 
-def _format(render: _Probe, prompts: str) -> tuple[str, str, str] | None:
-    for name, opener, closer in _FORMATS:
-        past = render(_USER, _ANSWER | {"content": f"{opener}{_THOUGHT}{closer}High."}, _USER)
+def _format(render: _Probe, prompts: str) -> str | None:
+    """Several formats add to the plain one, so that is tried last."""
+    for name, form in sorted(FORMATS.items(), key=lambda each: each[0] == "think"):
+        thought = f"{form.opener}{_THOUGHT}{form.closer}High."
+        past = render(_USER, _ANSWER | {"content": thought}, _USER)
         stripped = "High." in past and _THOUGHT not in past
-        if opener in prompts or stripped or (name == "think" and closer in prompts):
-            wrapped = (each for each, mark in _WRAPPERS if name == "think" and mark in prompts)
-            return next(wrapped, name), opener, closer
+        shown = form.opener in prompts or (form.closes_with_think and form.closer in prompts)
+        if (shown or stripped) and form.sign in prompts:
+            return name
     return None
 
 

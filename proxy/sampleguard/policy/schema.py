@@ -1,7 +1,7 @@
 """The policy file format."""
 
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -33,9 +33,10 @@ EFFORTS_OFF = ("none", "no_think")
 Switch: TypeAlias = Literal[
     "enable_thinking", "thinking", "thinking_budget", "reasoning_effort", "slash", "system_prompt"
 ]
-FormatName: TypeAlias = Literal[
-    "think", "gemma4", "harmony", "mistral", "seed-oss", "granite3.2", "granite3.3", "hunyuan"
-]
+if TYPE_CHECKING:
+    FormatName: TypeAlias = str
+else:
+    FormatName = Literal[*FORMATS]
 ReasoningKey: TypeAlias = Literal["reasoning_content", "reasoning", "thinking"]
 _Ordered = AfterValidator(_ordered)
 

@@ -1,6 +1,6 @@
 """How models mark their reasoning, as tables for the scanner."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -20,8 +20,18 @@ class Format:
     """
 
     table: Table
+    opener: str = THINK_OPEN
+    closer: str = THINK_CLOSE
+    sign: str = ""
+    """What else a chat template must write, to be taken for this format."""
     special_tokens: bool = False
     """The delimiters are special tokens, so they are missing if the server skips those."""
+
+    @property
+    def bounds(self) -> tuple[str, str]:
+        """The text after which thinking begins, and that after which the answer does."""
+        by_channel = ("<|channel|>analysis<|message|>", "final<|message|>")
+        return by_channel if "header" in self.table else (self.opener, self.closer)
 
     @cached_property
     def closes_with_think(self) -> bool:
@@ -42,14 +52,15 @@ class Format:
 
 
 def _blocks(
-    openers: Iterable[str],
-    closers: Iterable[str],
+    openers: Sequence[str],
+    closers: Sequence[str],
     *,
     tools: Iterable[str] = (),
     label: str | None = None,
     wrapper: tuple[str, str] | None = None,
     anywhere: bool = False,
-) -> Table:
+    special_tokens: bool = False,
+) -> Format:
     """One block of reasoning, then the answer.
 
     A tool call's opener ends the block too. `label` may follow the opener, `wrapper` may enclose
@@ -59,7 +70,7 @@ def _blocks(
     closes = dict.fromkeys(closers, "closed")
     wraps = {wrapper[0]: "wrapped"} if wrapper else {}
     thinking = State("reasoning", closes | dict.fromkeys(tools, "answer"), kept=frozenset(tools))
-    return {
+    table = {
         "start": State("content", opens | wraps, otherwise=None if anywhere else "answer"),
         "prefilled": State("reasoning", opens, otherwise="assumed"),
         "labelled": State("reasoning", {label: "thinking"} if label else {}, otherwise="thinking"),
@@ -71,6 +82,11 @@ def _blocks(
         "wrapped": State("content", {wrapper[1]: "answer"} if wrapper else {}),
         "answer": State("content"),
     }
+    first = [each[0].removesuffix(":") if each else "" for each in (openers, closers, wrapper)]
+    return Format(table, first[0], first[1], first[2], special_tokens)
+
+
+NO_REASONING = _blocks((), ())
 
 
 def _harmony() -> Table:
@@ -96,7 +112,7 @@ def _harmony() -> Table:
     }
     recipients = frozenset(marker for marker in bare_ends if marker.endswith("to="))
     return {
-        **_blocks((), ()),
+        **NO_REASONING.table,
         "start": State("content", headers | residue, otherwise="answer"),
         "header": State("content", headers | channels, otherwise="answer"),
         "constraint": State("nowhere", {"<|message|>": "final"}),
@@ -109,30 +125,28 @@ def _harmony() -> Table:
 _THINK = ([THINK_OPEN], [THINK_CLOSE])
 
 FORMATS: Mapping[str, Format] = {
-    "think": Format(_blocks(*_THINK, tools=_TOOL_OPENERS)),
-    "gemma4": Format(
-        _blocks(["<|channel>"], ["<channel|>"], tools=["<|tool_call>"], label="thought\n"),
+    "think": _blocks(*_THINK, tools=_TOOL_OPENERS),
+    "gemma4": _blocks(
+        ["<|channel>"],
+        ["<channel|>"],
+        tools=["<|tool_call>"],
+        label="thought\n",
         special_tokens=True,
     ),
-    "harmony": Format(_harmony()),
-    "mistral": Format(
-        _blocks(["[THINK]"], ["[/THINK]"], tools=["[TOOL_CALLS]"], anywhere=True),
-        special_tokens=True,
+    "harmony": Format(_harmony(), "<|channel|>", "<|end|>"),
+    "mistral": _blocks(
+        ["[THINK]"], ["[/THINK]"], tools=["[TOOL_CALLS]"], anywhere=True, special_tokens=True
     ),
-    "seed-oss": Format(_blocks(["<seed:think>"], ["</seed:think>"], tools=["<seed:tool_call>"])),
-    "granite3.2": Format(
-        _blocks(
-            ["Here is my thought process:", "Here's my thought process:"],
-            ["Here is my response:", "Here's my response:"],
-        )
+    "seed-oss": _blocks(["<seed:think>"], ["</seed:think>"], tools=["<seed:tool_call>"]),
+    "granite3.2": _blocks(
+        ["Here is my thought process:", "Here's my thought process:"],
+        ["Here is my response:", "Here's my response:"],
     ),
-    "granite3.3": Format(_blocks(*_THINK, wrapper=("<response>", "</response>"))),
-    "hunyuan": Format(_blocks(*_THINK, tools=["<tool_calls>"], wrapper=("<answer>", "</answer>"))),
+    "granite3.3": _blocks(*_THINK, wrapper=("<response>", "</response>")),
+    "hunyuan": _blocks(*_THINK, tools=["<tool_calls>"], wrapper=("<answer>", "</answer>")),
 }
-
-NO_REASONING = Format(_blocks((), ()))
 
 
 @lru_cache(maxsize=256)
 def delimited(opener: str, closer: str) -> Format:
-    return Format(_blocks([opener], [closer], tools=_TOOL_OPENERS))
+    return _blocks([opener], [closer], tools=_TOOL_OPENERS)

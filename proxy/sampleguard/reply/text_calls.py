@@ -22,12 +22,11 @@ from sampleguard.reply.call_formats import HARMONY_RESIDUE, OPENERS, Reader, bar
 from sampleguard.reply.calls import FROM_TEXT
 from sampleguard.reply.code import Code
 from sampleguard.reply.cursor import Cursor, Ending, NoCall, Unfinished
-from sampleguard.reply.formats import THINK_CLOSE, THINK_OPEN
+from sampleguard.reply.formats import FORMATS
 from sampleguard.reply.reasoning import Split
 from sampleguard.reply.scanner import State, find_marker
 
-_STARTS_OF_THINKING = (THINK_OPEN, "<|channel>", "[THINK]", "<|channel|>analysis<|message|>")
-_ENDS_OF_THINKING = (THINK_CLOSE, "<channel|>", "[/THINK]", "final<|message|>")
+_STARTS_OF_THINKING, _ENDS_OF_THINKING = zip(*(f.bounds for f in FORMATS.values()), strict=True)
 
 
 class Written(NamedTuple):

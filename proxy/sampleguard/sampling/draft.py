@@ -7,18 +7,12 @@ from msgspec import Struct
 from sampleguard.apis import Api
 from sampleguard.backends import Backend
 from sampleguard.codec import Json, encode
+from sampleguard.events import Change
 from sampleguard.models.profile import Profile
 from sampleguard.policy import Policy
 from sampleguard.policy.schema import Values
 
 _POLICY_FIELDS = frozenset(Values.model_fields)
-
-
-class Change(Struct, frozen=True):
-    field: str
-    value: str
-    """Fit for a header and a log: a number, a boolean or a word of ours, never a caller's text."""
-    reason: str
 
 
 class Edits(Struct, frozen=True):

@@ -28,7 +28,7 @@ class Emulated(NamedTuple):
 
 def prompts(draft: Draft) -> tuple[str, ...]:
     """The prompts to generate for one by one, on a server that would answer only the first."""
-    if not draft.api.raw_prompt or not draft.backend.needs_validation:
+    if not draft.api.raw_prompt or draft.backend.takes_prompt_lists:
         return ()
     given = draft.body.get("prompt")
     listed: list[Any] = given if isinstance(given, list) else [given]

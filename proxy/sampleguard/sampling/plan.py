@@ -7,9 +7,9 @@ from sampleguard.apis import CHAT, Api
 from sampleguard.apis.base import Translation
 from sampleguard.backends import Backend
 from sampleguard.codec import Json
+from sampleguard.events import Change
 from sampleguard.models.profile import Profile
 from sampleguard.policy import Policy
-from sampleguard.sampling.draft import Change
 from sampleguard.sampling.thinking import Mode
 from sampleguard.sampling.values import Sampling
 
@@ -80,6 +80,7 @@ class Plan:
 
     relayed: bool = False
     """The reply is only read, and reaches the caller as the server wrote it."""
+    answer_now: bool = False
 
     @property
     def asks_for_stream(self) -> bool:

@@ -19,7 +19,8 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
     """Plan a request, or raise the error with which it is refused.
 
     The keywords are for a reply that takes several generations: `fixed` holds one generation's
-    seed and limit, and `answer_now` turns its thinking off.
+    seed, limit (0 for none) and budget, and `answer_now`
+    turns its thinking off.
     """
     request = request.for_server()
     api, backend, policy = request.api, request.backend, request.policy
@@ -61,8 +62,9 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
         stops=emulated.stops,
         choices=emulated.choices,
         prompts=prompts,
-        budget=emulated.budget,
+        budget=fixed.get("budget", emulated.budget),
         unfence=emulated.unfence,
+        answer_now=answer_now,
     )
 
 
@@ -115,7 +117,7 @@ def _final_check(draft: Draft, route: Api) -> None:
 
 def _fit(draft: Draft, route: Api) -> str | None:
     """Returns the rendered prompt, where the template is at hand."""
-    if draft.backend.needs_validation and not route.raw_prompt:
+    if not route.raw_prompt:
         draft.backend.check(draft.body)
     if draft.backend.decodes_images:
         checking.check(draft)

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from sampleguard.backends.base import template_kwargs
+from sampleguard.apis.chat_body import template_kwargs
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.policy.schema import EFFORTS_OFF, Reasoning
 from sampleguard.sampling.conversation.fitting import instruct
@@ -191,7 +191,7 @@ def _write_switch(
         _write_effort(draft, reasoning, effort)
     if reasoning.thinks is None and on and all(wish.effort for wish in wishes) and wishes:
         # An effort alone is no reason to think: some clients send one whatever the model.
-        if draft.backend.needs_validation:
+        if not draft.backend.reads_effort:
             draft.ignored += [wish.field for wish in wishes if "." not in wish.field]
         return None
     draft.put_inside(_KWARGS, switch, value, "thinking")

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from sampleguard.apis import Api
 from sampleguard.backends import Backend
-from sampleguard.backends.base import ANYTHING, POSITIVE
+from sampleguard.backends.fields import ANYTHING, POSITIVE
 from sampleguard.errors import refusal
 from sampleguard.models.profile import Profile
 from sampleguard.policy import Policy
@@ -100,7 +100,9 @@ def _settle_numbers(
         chosen |= {field: (value, "greedy") for field, value in backend.greedy.items()}
         if 0 <= values.get("top_p", 1) < POSITIVE.low:
             chosen["top_p"] = (1, "greedy")
-    if limit is not None:
+    if limit == 0:
+        chosen.pop("max_tokens", None)
+    elif limit:
         chosen["max_tokens"] = (limit, "budget")
 
     sent = {}

@@ -1,18 +1,21 @@
 """Our own routes."""
 
 import contextlib
+from dataclasses import dataclass
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from sampleguard.codec import encode
+from sampleguard.core import Core
 from sampleguard.errors import ApiError
 from sampleguard.server.relay import Relay
 from sampleguard.server.shutdown import Shutdown
 from sampleguard.status.document import status
-from sampleguard.status.metrics import Metrics, Shown
+from sampleguard.status.metrics import Metrics
 from sampleguard.status.page import SECURITY_POLICY, page
-from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
+from sampleguard.status.recent import Recent
+from sampleguard.upstream.client import TRANSPORT_ERRORS
 
 _UNCACHED = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -21,15 +24,13 @@ def is_ours(path: str) -> bool:
     return path in ("/metrics", "/sampleguard") or path.startswith("/sampleguard/")
 
 
+@dataclass(frozen=True)
 class Admin:
-    def __init__(
-        self, shown: Shown, client: Client, relay: Relay, metrics: Metrics, shutdown: Shutdown
-    ) -> None:
-        self._shutdown = shutdown
-        self._client = client
-        self._shown = shown
-        self._relay = relay
-        self._metrics = metrics
+    _core: Core
+    _relay: Relay
+    _metrics: Metrics
+    _recent: Recent
+    _shutdown: Shutdown
 
     async def handle(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
         if request.method not in ("GET", "HEAD"):
@@ -40,10 +41,10 @@ class Admin:
                 return web.Response(body=generate_latest(self._metrics.registry), headers=headers)
             case "/sampleguard":
                 headers = _UNCACHED | {"Content-Security-Policy": SECURITY_POLICY}
-                text = page(status(self._shown, self._metrics))
+                text = page(status(self._core, self._metrics, self._recent))
                 return web.Response(text=text, content_type="text/html", headers=headers)
             case "/sampleguard/status":
-                return _json(status(self._shown, self._metrics))
+                return _json(status(self._core, self._metrics, self._recent))
             case "/sampleguard/healthz":
                 return _json({"alive": True})
             case "/sampleguard/readyz":
@@ -57,9 +58,9 @@ class Admin:
         if self._shutdown.begun:
             return _json({"ready": False, "why": "the proxy is shutting down"}, 503)
         with contextlib.suppress(ApiError):
-            await self._shown.monitor.current()
-        backend = self._shown.monitor.backend
-        if not (backend and self._shown.monitor.reachable):
+            await self._core.monitor.current()
+        backend = self._core.monitor.backend
+        if not (backend and self._core.monitor.reachable):
             return _json({"ready": False, "why": "the server is unreachable"}, 503)
         if backend.unloads and backend.models == {}:
             return _json({"ready": False, "why": "the server has no model loaded"}, 503)
@@ -69,7 +70,7 @@ class Admin:
 
     async def _says_not_ready(self, path: str) -> bool:
         try:
-            return (await self._client.ask(path, timeout=2)).status == 503
+            return (await self._core.client.ask(path, timeout=2)).status == 503
         except TRANSPORT_ERRORS:
             return False  # It may only be busy, and the monitor judges whether it is reachable.
 

@@ -23,7 +23,8 @@ from sampleguard.server.relay import Relay, raw_target
 from sampleguard.server.reload import Reloader
 from sampleguard.server.shutdown import Shutdown, shutting_down
 from sampleguard.settings import Settings
-from sampleguard.status.metrics import Metrics, Shown
+from sampleguard.status.metrics import Metrics
+from sampleguard.status.recent import Recent
 from sampleguard.tasks import keep_running
 
 log = structlog.get_logger()
@@ -37,35 +38,16 @@ class Proxy:
         self.url = self.admin_url = ""
         self._settings = settings
         self.reload_policies = partial(reloader.reload, core.policies, core.profiles)
-        monitor = core.monitor
-        shown = Shown(
-            settings,
-            core.client.address,
-            monitor,
-            core.findings,
-            core.queue,
-            core.policies,
-            core.profiles,
-        )
-        metrics = Metrics(shown)
-        core.reloads.on_attempt.append(metrics.reload_attempted)
+        metrics, recent = Metrics(core), Recent()
+        core.reloads.on_attempt = metrics.reload_attempted
         self.shutdown = Shutdown()
         self._bodies = Bodies(settings)
-        self._cors = Cors(core.client, monitor)
-        self._relay = Relay(settings, core.client, monitor, self._cors)
+        self._cors = Cors(core.client, core.monitor)
+        self._relay = Relay(settings, core.client, core.monitor, self._cors)
         self._handler = Handler(
-            settings,
-            core.pipeline,
-            monitor,
-            core.watch,
-            core.warnings,
-            self._relay,
-            metrics,
-            self._cors,
-            self.shutdown,
-            self._bodies,
+            core, self._relay, metrics, recent, self._cors, self.shutdown, self._bodies
         )
-        self._admin = Admin(shown, core.client, self._relay, metrics, self.shutdown)
+        self._admin = Admin(core, self._relay, metrics, recent, self.shutdown)
 
     async def public(self, request: web.BaseRequest) -> web.StreamResponse:
         path = raw_target(request).partition("?")[0]

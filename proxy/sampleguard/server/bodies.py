@@ -13,8 +13,9 @@ import asyncio
 import gc
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import aclosing
+from typing import TypeVar
 
 from aiohttp import web
 
@@ -24,11 +25,10 @@ from sampleguard.generation.planning import LARGE, run_large
 from sampleguard.server.client_io import body_in_pieces, invite_body
 from sampleguard.settings import Settings
 
+T = TypeVar("T")
+
 _PIECE = 64 << 10
 _BYTES_A_VALUE = 128
-# A body within both of these decodes in a few milliseconds, so it needs no exact count first.
-_QUICK_BYTES = 512 << 10
-_QUICK_VALUES = 16_000
 _COLLECT_AFTER = 32 << 20
 
 
@@ -79,11 +79,18 @@ class Body:
 
     def __init__(self, bodies: Bodies, request: web.BaseRequest) -> None:
         self.charge = 0
+        self._user: asyncio.Task[None] | None = None
         self._bodies = bodies
         self._request = request
         self._settings = bodies.settings
 
+    def keep_until(self, task: asyncio.Task[None]) -> None:
+        self._user = task
+
     def close(self) -> None:
+        if self._user and not self._user.done():
+            self._user.add_done_callback(lambda _: self.close())
+            return
         self._bodies.change(self.charge, 0)
         self.charge = 0
 
@@ -123,25 +130,20 @@ class Body:
             return buffer.getvalue()
 
     async def decode(self, data: bytes) -> codec.Decoded:
-        if len(data) <= _QUICK_BYTES and (most := codec.values_at_most(data)) <= _QUICK_VALUES:
-            decoded = codec.decode_request(data)
-            values = decoded.values or most
-            self._add(values * _BYTES_A_VALUE)
-        else:
-            large = len(data) > LARGE
-            values = (
-                await run_large(codec.count_values, data) if large else codec.count_values(data)
-            )
+        # A body that cannot be near to large decodes quickly, so it needs no exact count first.
+        values = codec.values_at_most(data) if len(data) <= LARGE else None
+        if values is None or self.charge + values * _BYTES_A_VALUE > LARGE // 2:
+            values = await self._run(codec.count_values, data)
             codec.check_values(values)
-            self._add(values * _BYTES_A_VALUE)
-            if self.charge > LARGE:
-                decoded = await run_large(codec.decode_request, data)
-            else:
-                decoded = codec.decode_request(data)
+        self._add(values * _BYTES_A_VALUE)
+        decoded = await self._run(codec.decode_request, data)
         if decoded.inner_values or decoded.widening:
             codec.check_values(values + decoded.inner_values)
             self._add(decoded.inner_values * _BYTES_A_VALUE + decoded.widening)
         return decoded
+
+    async def _run(self, work: Callable[[bytes], T], data: bytes) -> T:
+        return await run_large(work, data) if self.charge > LARGE else work(data)
 
     def _append(self, buffer: io.BytesIO, piece: bytes) -> None:
         self._check_size(buffer.tell() + len(piece))

@@ -10,28 +10,29 @@ import contextlib
 import time
 
 from aiohttp import web
+from cachetools import LRUCache
 from multidict import CIMultiDict, MultiMapping
 
 from sampleguard.apis import CHAT
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
+from sampleguard.upstream.headers import cors_in
 from sampleguard.upstream.monitor import Monitor
 
 _ORIGIN = "Access-Control-Allow-Origin"
 _ASKED = ("Access-Control-Request-Method", "Access-Control-Request-Headers")
 _GOOD_FOR = 60
-_MOST_KEPT = 256
 
 
 class Cors:
     def __init__(self, client: Client, monitor: Monitor) -> None:
         self._client = client
         self._monitor = monitor
-        self._known: dict[tuple[str, ...], tuple[float, dict[str, str]]] = {}
+        self._known: LRUCache[tuple[str, ...], tuple[float, dict[str, str]]] = LRUCache(256)
 
     def learn(self, request: web.BaseRequest, reply: MultiMapping[str]) -> None:
         """`reply` holds the server's headers for this request."""
         if "Origin" in request.headers:
-            allowed = {n: v for n, v in reply.items() if n.lower().startswith("access-control-")}
+            allowed = cors_in(reply)
             self._keep(_key(request), allowed)
             if request.method == "OPTIONS" and _ORIGIN in reply:
                 self._keep((request.headers["Origin"],), allowed)
@@ -64,13 +65,10 @@ class Cors:
             session.options(url, headers=headers, allow_redirects=False) as reply,
         ):
             if reply.status < 500:
-                self._keep((origin,), dict(reply.headers))
+                self._keep((origin,), cors_in(reply.headers))
 
     def _keep(self, key: tuple[str, ...], headers: dict[str, str]) -> None:
-        self._known.pop(key, None)
         self._known[key] = (time.monotonic(), headers)
-        if len(self._known) > _MOST_KEPT:
-            del self._known[next(iter(self._known))]
 
 
 def expose(headers: CIMultiDict[str], allowed: dict[str, str]) -> None:

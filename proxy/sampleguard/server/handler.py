@@ -1,6 +1,7 @@
 """A generation request, from its body to the last byte of its reply."""
 
 import asyncio
+import time
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,15 +13,13 @@ from multidict import CIMultiDict
 from sampleguard.apis import Api
 from sampleguard.apis.base import Writer
 from sampleguard.codec import as_text
+from sampleguard.core import Core
 from sampleguard.errors import ApiError, refusal
-from sampleguard.events import gather
+from sampleguard.events import Change, gather
 from sampleguard.generation.middleware import Context, Events
-from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.planning import LARGE, is_heavy, plan_for
-from sampleguard.generation.warnings import Warnings
-from sampleguard.generation.watching import Watch
+from sampleguard.generation.planning import plan_for
+from sampleguard.generation.warnings import warn_of
 from sampleguard.sampling import Plan
-from sampleguard.sampling.draft import Change
 from sampleguard.server import client_io, cors
 from sampleguard.server.bodies import Bodies, Body
 from sampleguard.server.cors import Cors
@@ -28,24 +27,20 @@ from sampleguard.server.observer import Observer
 from sampleguard.server.relay import Relay, raw_target
 from sampleguard.server.shutdown import Shutdown
 from sampleguard.server.stream import Stream
-from sampleguard.settings import Settings
 from sampleguard.status.metrics import Metrics
-from sampleguard.status.record import CALLER_LEFT, RequestRecord
+from sampleguard.status.outcome import CALLER_LEFT, Outcome
+from sampleguard.status.recent import Recent
 from sampleguard.upstream.headers import end_to_end
-from sampleguard.upstream.monitor import Monitor
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Handler:
-    _settings: Settings
-    _pipeline: Pipeline
-    _monitor: Monitor
-    _watch: Watch
-    _warnings: Warnings
+    _core: Core
     _relay: Relay
     _metrics: Metrics
+    _recent: Recent
     _cors: Cors
     _shutdown: Shutdown
     _bodies: Bodies
@@ -53,161 +48,167 @@ class Handler:
     async def handle(
         self, request: web.BaseRequest, api: Api, refused: ApiError | None
     ) -> web.StreamResponse:
-        record = RequestRecord(api, request.headers.get("User-Agent", ""))
-        settings = self._settings
+        outcome = Outcome(api, request.headers.get("User-Agent", ""))
+        settings = self._core.settings
         incoming = Body(self._bodies, request)
         try:
             if refused:
                 raise refused
             data = await incoming.read()
             if settings.observe:
-                tap = Observer(self._pipeline, self._monitor, self._watch, record)
+                tap = Observer(self._core, outcome)
                 await tap.study(incoming, data)
                 return await self._relay.forward(request, raw_target(request), data, tap)
             data = await incoming.decompress(data)
-            plan = await self._plan(record, incoming, data)
+            plan = await self._plan(outcome, incoming, data)
             _, mark, query = raw_target(request).partition("?")
             translation = plan.request.translation
-            writer = translation.writer if translation else api.writer(plan.request.body)
+            writer = (
+                api.translated_writer(translation) if translation else api.writer(plan.request.body)
+            )
             context = Context(
                 _headers_for(request, api, translated=bool(translation)),
                 mark + query,
-                record.report,
-                original=(plan, data) if not plan.changes and _is_utf_8(data) else None,
+                original=(plan, data) if not outcome.changes and _is_utf_8(data) else None,
+                keep_until=incoming.keep_until,
             )
             del data  # An image need not be held twice for an hour.
-            async with aclosing(self._pipeline.generate(plan, context)) as events:
+            async with aclosing(self._core.pipeline.generate(plan, context)) as events:
                 deliver = self._stream if plan.stream else self._whole
-                return await deliver(request, writer, events, record)
+                return await deliver(request, writer, events, outcome)
         except ConnectionError:
             return web.Response(status=CALLER_LEFT)  # Nobody is there to read it.
         except (Exception, asyncio.CancelledError) as caught:
             if isinstance(caught, asyncio.CancelledError) and request.writer.output_size:
                 raise
-            error = self._note(record, caught)
-            record.status = error.status
+            error = self._note(outcome, caught)
+            outcome.status = error.status
             response = client_io.error_response(error, api)
-            response.headers.update(record.headers())
+            response.headers.update(outcome.headers())
             cors.expose(response.headers, await self._cors.allowed(request))
             return response
         finally:
-            if (owner := record.report.owner) and not owner.done():
-                owner.add_done_callback(lambda _: incoming.close())
-            else:
-                incoming.close()
-            record.close(self._metrics, self._monitor.name_of(record.model))
+            incoming.close()
+            self._close(outcome)
 
     async def count_tokens(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
         """The server counts if it has this API. Otherwise the proxy does, and takes no slot."""
         with closing(Body(self._bodies, request)) as incoming:
             data = await incoming.read()
             body = (await incoming.decode(await incoming.decompress(data))).body
-            asked = await self._pipeline.request(api, body, large=incoming.charge > LARGE)
+            asked = await self._core.pipeline.request(api, body, incoming.charge)
             if not (asked.needs_translation or asked.renamed):
                 return await self._relay.forward(request, raw_target(request), data)
             context = Context(_headers_for(request, api, translated=True))
             asked = replace(asked, always_translate=True)
-            tokens = await self._pipeline.count_tokens(asked, context)
+            tokens = await self._core.pipeline.count_tokens(asked, context)
         response = web.json_response({"input_tokens": tokens})
         cors.expose(response.headers, await self._cors.allowed(request))
         return response
 
-    async def _plan(self, record: RequestRecord, incoming: Body, data: bytes) -> Plan:
+    async def _plan(self, outcome: Outcome, incoming: Body, data: bytes) -> Plan:
         decoded = await incoming.decode(data)
-        body, halved, large = decoded.body, decoded.halved, incoming.charge > LARGE
-        record.model = as_text(body.get("model"))
-        request = await self._pipeline.request(record.api, body, heavy=is_heavy(data), large=large)
-        record.model = request.model
+        outcome.model = as_text(decoded.body.get("model"))
+        request = await self._core.pipeline.request(outcome.api, decoded.body, incoming.charge)
+        outcome.model = request.model
         plan = await plan_for(request)
-        if self._settings.strict and plan.ignored:
+        if self._core.settings.strict and plan.ignored:
             message = (
                 f"{', '.join(plan.ignored)} would have no effect on {request.backend.title}, "
                 "and the proxy runs with --strict."
             )
             raise refusal(plan.ignored[0], message, "ignored_field")
-        if halved:
-            field = record.api.prompt_field if record.api.prompt_field in halved else "body"
-            plan = replace(plan, changes=[*plan.changes, Change(field, "mended", "half_character")])
-        self._warnings.planned(plan)
-
-        record.sent, record.seed = plan.sampling, plan.sampling.seed
-        found = self._watch.ignored_fields(request.model)
-        if found and plan.reproducible != "pinned":
-            if not plan.sampling.greedy:
-                given = [field for field in sorted(found) if body.get(field) is not None]
-                plan = replace(plan, ignored=list(dict.fromkeys([*plan.ignored, *given])))
-            if "seed" in found:
-                record.seed = None
-        record.plan = plan
+        outcome.planned(plan, plan)
+        if halved := decoded.halved:
+            field = outcome.api.prompt_field if outcome.api.prompt_field in halved else "body"
+            outcome.changes += (Change(field, "mended", "half_character"),)
+        model = self._core.monitor.watched(request.model)
+        warn_of(plan, model)
+        for finding in model.load.findings.all() if plan.reproducible != "pinned" else ():
+            dead = () if plan.sampling.greedy else sorted(finding.ignored_fields)
+            given = [field for field in dead if request.body.get(field) is not None]
+            outcome.ignored = tuple(dict.fromkeys([*outcome.ignored, *given]))
+            outcome.seed_works &= "seed" not in finding.ignored_fields
         return plan
 
+    def _close(self, outcome: Outcome) -> None:
+        model = self._core.monitor.watched(outcome.model).name
+        seconds = time.monotonic() - outcome.began
+        self._metrics.add(outcome, model, seconds)
+        self._recent.add(outcome, line := outcome.log_line(model, seconds))
+        log.info("request", **line)
+
     async def _whole(
-        self, request: web.BaseRequest, writer: Writer, events: Events, record: RequestRecord
+        self, request: web.BaseRequest, writer: Writer, events: Events, outcome: Outcome
     ) -> web.StreamResponse:
-        reply = gather([event async for event in events])
-        record.count(reply)
+        received = []
+        async for event in events:
+            if event.note:
+                outcome.add_note(event.note)
+            else:
+                received.append(event)
+        outcome.add(reply := gather(received))
         body = writer.whole(reply)
-        headers = self._reply_headers(request, record)
+        headers = self._reply_headers(request, outcome)
         cors.expose(headers, {})
         if "/json" not in headers.get("Content-Type", ""):
             headers["Content-Type"] = "application/json"
         if len(body) < client_io.PIECE:
-            record.status = 200
+            outcome.status = 200
             return web.Response(body=body, headers=headers)
         # aiohttp would wait for ever on a caller who does not read.
         response = web.StreamResponse(headers=headers)
         response.content_length = len(body)
         with suppress(ConnectionError):
             await response.prepare(request)
-            await client_io.write(request, response, body, self._settings.caller_timeout)
-            record.status = 200
+            await client_io.write(request, response, body, self._core.settings.caller_timeout)
+            outcome.status = 200
         return response
 
     async def _stream(
-        self, request: web.BaseRequest, writer: Writer, events: Events, record: RequestRecord
+        self, request: web.BaseRequest, writer: Writer, events: Events, outcome: Outcome
     ) -> web.StreamResponse:
         stream = Stream(
             request,
-            partial(self._reply_headers, request, record),
+            partial(self._reply_headers, request, outcome),
             writer.empty_event,
             partial(self._cors.allowed, request),
-            self._settings.caller_timeout,
+            self._core.settings.caller_timeout,
         )
         with closing(stream):
             try:
                 async for event in events:
-                    record.count(event)
-                    if data := writer.write(event):
+                    outcome.add(event)
+                    if not event.note and (data := writer.write(event)):
                         await stream.send(data)
                 ending = writer.close()
             except (Exception, asyncio.CancelledError) as caught:
                 if stream.response is None or isinstance(caught, ConnectionError):
                     raise
-                ending = writer.fail(self._note(record, caught))
+                ending = writer.fail(self._note(outcome, caught))
             finally:
                 writer.release()
             await events.aclose()  # The slot is free while a slow caller reads the rest.
             response = await stream.end(ending)
-        record.status = 200
+        outcome.status = 200
         return response
 
-    def _reply_headers(self, request: web.BaseRequest, record: RequestRecord) -> CIMultiDict[str]:
-        headers = record.report.reply_headers
+    def _reply_headers(self, request: web.BaseRequest, outcome: Outcome) -> CIMultiDict[str]:
+        headers = outcome.server_headers or CIMultiDict()
         if headers:
             self._cors.learn(request, headers)
-        headers.update(record.headers())
+        headers.update(outcome.headers())
         return headers
 
-    def _note(self, record: RequestRecord, caught: BaseException) -> ApiError:
+    def _note(self, outcome: Outcome, caught: BaseException) -> ApiError:
         if isinstance(caught, asyncio.CancelledError):
-            record.error = self._shutdown.error_for(caught)
+            outcome.error = self._shutdown.error_for(caught)
         elif isinstance(caught, ApiError):
-            record.error = caught
-            self._warnings.failed(caught)
+            outcome.error = caught
         else:
             log.exception("internal error")
-            record.error = ApiError(500, "The proxy failed; see its log.", code="internal_error")
-        return record.error
+            outcome.error = ApiError(500, "The proxy failed; see its log.", code="internal_error")
+        return outcome.error
 
 
 def _is_utf_8(data: bytes) -> bool:

@@ -8,61 +8,51 @@ from functools import partial
 import structlog
 
 from sampleguard.apis.reading import Reader, is_stream
+from sampleguard.core import Core
 from sampleguard.errors import ApiError
-from sampleguard.events import Event
-from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.planning import LARGE, is_heavy, plan_for
-from sampleguard.generation.watching import Transcript, Watch
+from sampleguard.events import Change, Event
+from sampleguard.generation.planning import plan_for
+from sampleguard.generation.watching import Transcript, judge
 from sampleguard.sampling import Plan, as_asked
-from sampleguard.sampling.draft import Change
 from sampleguard.server.bodies import Body
-from sampleguard.status.record import LOGGED_FIELDS, RequestRecord
-from sampleguard.upstream.monitor import Monitor
+from sampleguard.status.outcome import LOGGED_FIELDS, Outcome
 
 log = structlog.get_logger()
 
 
 class Observer:
-    def __init__(
-        self, pipeline: Pipeline, monitor: Monitor, watch: Watch, record: RequestRecord
-    ) -> None:
-        self._pipeline = pipeline
-        self._monitor = monitor
-        self._watch = watch
-        self._record = record
+    def __init__(self, core: Core, outcome: Outcome) -> None:
+        self._core = core
+        self._outcome = outcome
         self._plan: Plan | None = None
         self._reader: Reader | None = None
         self._transcript = Transcript()
 
     async def study(self, incoming: Body, data: bytes) -> None:
-        record, refusal, heavy = self._record, None, False
+        outcome, refusal = self._outcome, None
         with self._never_failing():
             try:
-                data = await incoming.decompress(data)
-                body, heavy = (await incoming.decode(data)).body, is_heavy(data)
+                body = (await incoming.decode(await incoming.decompress(data))).body
             except ApiError as error:
                 body, refusal = {}, error
-            large = incoming.charge > LARGE
-            request = await self._pipeline.request(record.api, body, heavy=heavy, large=large)
-            record.model = request.model
-            record.plan = as_asked(replace(request, body={}))
+            request = await self._core.pipeline.request(outcome.api, body, incoming.charge)
+            outcome.model, sent = request.model, as_asked(replace(request, body={}))
             try:
                 if refusal:
                     raise refusal
-                record.plan = self._plan = as_asked(request)
-                record.sent, record.seed = self._plan.sampling, self._plan.sampling.seed
-                record.plan = await plan_for(request)
+                sent = self._plan = as_asked(request)
+                outcome.planned(await plan_for(request), sent)
             except ApiError as error:
+                outcome.planned(sent, sent)
                 field = error.param if error.param in LOGGED_FIELDS else "body"
-                refused = Change(field, "refused", error.code or "refused")
-                record.plan = replace(record.plan, changes=[refused])
+                outcome.changes = (Change(field, "refused", error.code or "refused"),)
 
     def begin(self, status: int, headers: Mapping[str, str]) -> Mapping[str, str]:
-        self._record.status = status
+        self._outcome.status = status
         if self._plan and status == 200 and "Content-Encoding" not in headers:
             streamed = is_stream(headers.get("Content-Type", ""), asked=self._plan.stream)
-            self._reader = Reader(self._record.api, streamed=streamed)
-        return self._record.headers()
+            self._reader = Reader(self._outcome.api, streamed=streamed)
+        return self._outcome.headers()
 
     def feed(self, chunk: bytes) -> None:
         if self._reader:
@@ -72,13 +62,16 @@ class Observer:
         if self._reader:
             self._take(self._reader.close)
         if self._reader and self._plan:
-            self._monitor.answered(self._plan.request.model)
-            self._watch.judge(self._plan, self._record.report, self._transcript)
+            monitor, model = self._core.monitor, self._plan.request.model
+            monitor.answered(model)
+            self._outcome.add(
+                Event(note=judge(monitor.watched(model), self._plan, self._transcript))
+            )
 
     def _take(self, read: Callable[[], Iterable[Event]]) -> None:
         with self._never_failing():
             for event in read():
-                self._record.count(event)
+                self._outcome.add(event)
                 self._transcript.add(event)
 
     @contextlib.contextmanager
@@ -86,7 +79,7 @@ class Observer:
         try:
             yield
         except ApiError as error:
-            self._reader, self._record.error = None, error
+            self._reader, self._outcome.error = None, error
         except Exception:
             self._reader = None
             log.exception("the watch failed")

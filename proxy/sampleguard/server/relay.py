@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Protocol
 
@@ -93,6 +94,7 @@ class Relay:
     async def _waiting(self, seconds: float) -> AsyncIterator[None]:
         """For the start of the server's reply. Any failure becomes an ApiError."""
         deadline = asyncio.timeout(min(seconds, self._settings.max_timeout))
+        self._monitor.unanswered[deadline] = time.monotonic()
         try:
             async with deadline:
                 yield
@@ -102,6 +104,8 @@ class Relay:
             if isinstance(error.__cause__, ApiError):  # The caller's upload failed.
                 raise error.__cause__ from None
             raise self._monitor.connection_failed(error) from error
+        finally:
+            del self._monitor.unanswered[deadline]
 
     async def _pass_back(
         self, request: web.BaseRequest, upstream: aiohttp.ClientResponse, tap: Tap | None
@@ -125,6 +129,7 @@ class Relay:
                     chunk = await read_some(upstream)
                 if not chunk:
                     break
+                self._monitor.heard = time.monotonic()
                 if tap:
                     tap.feed(chunk)
                 await client_io.write(request, response, chunk, settings.caller_timeout)

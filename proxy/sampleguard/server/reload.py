@@ -30,7 +30,7 @@ class Reloader:
             return
         policies.error = None
         log.info("policies reloaded", files=len(policies.library.user))
-        profiles.policies_reloaded()
+        profiles.make_early()
 
     async def follow(self, policies: Policies, profiles: Profiles) -> None:
         """Polls, as change events miss a swapped symlink and do not cross Docker's mounts."""

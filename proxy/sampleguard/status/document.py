@@ -4,9 +4,12 @@ from collections import defaultdict
 from datetime import UTC, datetime
 
 from sampleguard.codec import Json
+from sampleguard.core import Core
 from sampleguard.models import summary
-from sampleguard.status.metrics import COUNTERS, Metrics, Shown
-from sampleguard.upstream.monitor import UNKNOWN
+from sampleguard.status.metrics import COUNTERS, Metrics
+from sampleguard.status.recent import Recent
+from sampleguard.upstream.served import UNKNOWN, ServedModel
+from sampleguard.watch.findings import Finding
 
 _COUNTERS = (
     "requests",
@@ -20,58 +23,53 @@ _COUNTERS = (
 )
 
 
-def status(shown: Shown, metrics: Metrics) -> Json:
-    monitor, backend = shown.monitor, shown.monitor.backend
+def status(core: Core, metrics: Metrics, recent: Recent) -> Json:
+    monitor, backend = core.monitor, core.monitor.backend
     counts = _counts(metrics)
     return {
-        "mode": shown.settings.mode,
+        "mode": core.settings.mode,
         "server": {
-            "url": str(shown.address),
+            "url": str(core.client.address),
             "reachable": monitor.reachable,
             "backend": backend and backend.name,
             "version": backend and backend.version,
         },
-        "policies": {"error": shown.policies.error},
-        "queue": {"running": shown.queue.running, "waiting": shown.queue.waiting},
+        "policies": {"error": core.policies.error},
+        "queue": {"running": core.queue.running, "waiting": core.queue.waiting},
         "models": [
             {
                 "name": model,
-                "listed": model in monitor.states,
-                "state": monitor.states.get(model),
-                **_profile(shown, model),
-                "findings": _findings(shown, model),
+                **_model(core, monitor.models.get(model)),
                 **{counter: counts[model, counter] for counter in _COUNTERS},
             }
-            for model in dict.fromkeys([*monitor.states, *(model for model, _ in counts)])
+            for model in dict.fromkeys([*monitor.models, *(model for model, _ in counts)])
         ],
-        "recent_requests": metrics.recent.as_json(),
+        "recent_requests": recent.as_json(),
     }
 
 
-def _profile(shown: Shown, model: str) -> Json:
-    backend = shown.monitor.backend
-    if not backend or model not in shown.monitor.states or model == UNKNOWN:
-        return {"policy": None, "facts": [], "advice": []}
-    profile = shown.profiles.at_hand(model)
+def _model(core: Core, model: ServedModel | None) -> Json:
+    about: Json = {"listed": bool(model), "state": model and model.state}
+    about |= {"policy": None, "facts": [], "advice": [], "findings": []}
+    if model:
+        about["findings"] = [_finding(model, each) for each in model.load.findings.all()]
+    if model and model.name != UNKNOWN:
+        profile = core.profiles.at_hand(model)
+        about["policy"] = profile.policy.name
+        about["facts"] = [fact._asdict() for fact in summary.facts(profile)]
+        about["advice"] = summary.advice(profile, model.load.backend)
+    return about
+
+
+def _finding(model: ServedModel, finding: Finding) -> Json:
     return {
-        "policy": profile.policy.name,
-        "facts": [fact._asdict() for fact in summary.facts(profile)],
-        "advice": summary.advice(profile, backend),
+        "kind": finding.kind,
+        "level": finding.level,
+        "severity": finding.severity,
+        "evidence": finding.evidence,
+        "remedy": model.load.findings.remedy(finding),
+        "since": datetime.fromtimestamp(finding.since, UTC).isoformat(timespec="seconds"),
     }
-
-
-def _findings(shown: Shown, model: str) -> list[Json]:
-    return [
-        {
-            "kind": finding.kind,
-            "level": finding.level,
-            "severity": finding.severity,
-            "evidence": finding.evidence,
-            "remedy": shown.findings.remedy(model, finding),
-            "since": datetime.fromtimestamp(finding.since, UTC).isoformat(timespec="seconds"),
-        }
-        for finding in shown.findings.of(model)
-    ]
 
 
 def _counts(metrics: Metrics) -> dict[tuple[str, str], list[Json]]:

@@ -2,10 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
-from itertools import product
+from itertools import islice, product
 
 from prometheus_client import (
     CollectorRegistry,
@@ -15,16 +14,12 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from sampleguard.generation.slots.queue import Queue
-from sampleguard.policy.library import Policies
-from sampleguard.settings import Settings
+from sampleguard.core import Core
 from sampleguard.status import logs
-from sampleguard.status.recent import Recent
-from sampleguard.upstream.address import Address
-from sampleguard.upstream.monitor import UNKNOWN, ModelChange, Monitor
-from sampleguard.upstream.profiles import Profiles
+from sampleguard.status.outcome import Outcome
+from sampleguard.upstream.served import UNKNOWN
 from sampleguard.watch.faults import FAULTS
-from sampleguard.watch.findings import KINDS, LEVELS, Findings
+from sampleguard.watch.findings import KINDS, LEVELS
 
 MAX_MODEL_LABELS = 64
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
@@ -52,37 +47,46 @@ _FROM_ZERO = {
 }
 
 
-@dataclass(frozen=True)
-class Shown:
-    """The state that the metrics and the status show. They only read it."""
-
-    settings: Settings
-    address: Address
-    monitor: Monitor
-    findings: Findings
-    queue: Queue
-    policies: Policies
-    profiles: Profiles
-
-
 class Metrics:
-    def __init__(self, shown: Shown) -> None:
+    def __init__(self, core: Core) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._shown = shown
-        self._labels: dict[str, None] = {}
-        """The first models that the server named. Any others share the label `unknown`."""
-        shown.monitor.on_model.append(self._model_changed)
+        self._core = core
         self.counts: dict[str, dict[tuple[object, ...], int]] = {
             name: defaultdict(int) for name in COUNTERS
         }
         """By counter, then by model and labels. One thread counts, so they need no lock."""
-        self.recent = Recent()
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
         self.duration = self._seconds("request_duration", "From request to the reply's end.")
         self.first_token = self._seconds("time_to_first_token", "From request to a stream's text.")
         self.queue_wait = self._seconds("queue_wait", "Time spent waiting, by those who waited.")
+
+    def add(self, outcome: Outcome, model: str, seconds: float) -> None:
+        counts = self.counts
+        counts["requests"][model, outcome.api.name, outcome.status] += 1
+        if error := outcome.error:
+            counts["errors"][model, error.code or "other", error.status] += 1
+        elif outcome.status == 200:
+            self.duration(model).observe(seconds)
+        for change in outcome.changes:
+            counts["changes"][model, change.field, change.reason] += 1
+        if outcome.tokens and outcome.replay != "hit":
+            counts["tokens"][model, "prompt"] += outcome.prompt_tokens
+            counts["tokens"][model, "completion"] += outcome.tokens
+        if outcome.first_token is not None:
+            self.first_token(model).observe(outcome.first_token)
+        if outcome.waited:
+            self.queue_wait(model).observe(outcome.waited)
+        for name, labels in (
+            ("ignored", outcome.ignored),
+            ("replays", [outcome.replay] if outcome.replay else ()),
+            ("retries", outcome.retries),
+            ("repeats", outcome.repeats),
+            ("reply_faults", outcome.faults),
+        ):
+            for label in labels:
+                counts[name][model, label] += 1
 
     def reload_attempted(self, model: str, outcome: str) -> None:
         self.counts["reloads"][model, outcome] += 1
@@ -96,16 +100,16 @@ class Metrics:
         )
         yield from self._gauges()
 
-    def _model_changed(self, change: ModelChange) -> None:
-        if len(self._labels) < MAX_MODEL_LABELS:
-            self._labels[change.model] = None
-
     def _label(self, model: str) -> str:
-        return model if model in self._labels else UNKNOWN
+        return model if model in self._labelled() else UNKNOWN
+
+    def _labelled(self) -> Iterator[str]:
+        """The first models that the server named. Any others share the label `unknown`."""
+        return islice(self._core.monitor.models, MAX_MODEL_LABELS)
 
     def _counters(self) -> Iterator[Metric]:
         for name, kinds in _FROM_ZERO.items():
-            for labels in product(self._labels, kinds):
+            for labels in product(self._labelled(), kinds):
                 self.counts[name].setdefault(labels, 0)
         for name, (meaning, *names) in COUNTERS.items():
             family = CounterMetricFamily(f"sampleguard_{name}", meaning, labels=["model", *names])
@@ -117,29 +121,29 @@ class Metrics:
             yield family
 
     def _gauges(self) -> Iterator[Metric]:
-        shown, backend = self._shown, self._shown.monitor.backend
+        core, backend = self._core, self._core.monitor.backend
         findings = GaugeMetricFamily(
             "sampleguard_finding", "1 while a finding stands.", labels=["model", "kind", "level"]
         )
         standing = {
-            (self._label(model), finding.kind, finding.level)
-            for model in shown.monitor.states
-            for finding in shown.findings.of(model)
+            (self._label(name), finding.kind, finding.level)
+            for name, model in core.monitor.models.items()
+            for finding in model.load.findings.all()
         }
-        for labels in product(dict.fromkeys(map(self._label, shown.monitor.states)), KINDS, LEVELS):
+        for labels in product(dict.fromkeys(map(self._label, core.monitor.models)), KINDS, LEVELS):
             findings.add_metric(labels, labels in standing)
         yield findings
 
         about = GaugeMetricFamily(
             "sampleguard_info", "The proxy and its server.", labels=["version", "backend", "mode"]
         )
-        about.add_metric([_version(), backend.name if backend else "", shown.settings.mode], 1)
+        about.add_metric([_version(), backend.name if backend else "", core.settings.mode], 1)
         yield about
         for name, meaning, value in (
-            ("upstream_up", "Whether the server answers.", shown.monitor.reachable),
-            ("policy_reload_success", "Whether the last reload worked.", not shown.policies.error),
-            ("requests_running", "Requests that the server is working on.", shown.queue.running),
-            ("requests_waiting", "Requests in the proxy's queue.", shown.queue.waiting),
+            ("upstream_up", "Whether the server answers.", core.monitor.reachable),
+            ("policy_reload_success", "Whether the last reload worked.", not core.policies.error),
+            ("requests_running", "Requests that the server is working on.", core.queue.running),
+            ("requests_waiting", "Requests in the proxy's queue.", core.queue.waiting),
         ):
             yield GaugeMetricFamily(f"sampleguard_{name}", meaning, value)
 

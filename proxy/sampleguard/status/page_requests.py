@@ -6,7 +6,7 @@ from sampleguard.codec import Json
 from sampleguard.sampling.draft import show
 from sampleguard.sampling.fields import FIELD_OF
 from sampleguard.status.markup import Markup, badge, tag
-from sampleguard.status.record import CALLER_LEFT
+from sampleguard.status.outcome import CALLER_LEFT
 
 _MOST_LINKS = 6
 

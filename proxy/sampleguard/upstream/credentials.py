@@ -4,6 +4,7 @@ import hashlib
 import re
 import time
 
+from cachetools import LRUCache
 from multidict import CIMultiDict
 
 from sampleguard.apis import Api
@@ -15,7 +16,6 @@ from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
 from sampleguard.upstream.monitor import Monitor
 
 GOOD_FOR = 60
-_MOST_KEPT = 4096
 _NO_SUCH_ROUTE = (400, 404, 405)
 _BAD_BODY = (400, 404, 412, 422, 500)
 
@@ -39,13 +39,11 @@ class Credentials:
     def __init__(self, client: Client, monitor: Monitor) -> None:
         self._client = client
         self._monitor = monitor
-        self._accepted: dict[str, float] = {}
+        self._accepted: LRUCache[str, float] = LRUCache(4096)
         self._has_refused = False
 
     def accepted(self, who: str, when: float) -> None:
-        self._accepted[who] = max(when, self._accepted.pop(who, when))
-        if len(self._accepted) > _MOST_KEPT:
-            del self._accepted[next(iter(self._accepted))]
+        self._accepted[who] = max(when, self._accepted.get(who, when))
 
     def refused(self, who: str) -> None:
         self._accepted.pop(who, None)

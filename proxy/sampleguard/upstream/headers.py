@@ -42,6 +42,12 @@ def end_to_end(headers: MultiMapping[str], *, same_body: bool = True) -> CIMulti
     return passed
 
 
+def cors_in(headers: MultiMapping[str]) -> dict[str, str]:
+    return {
+        str(n): value for n, value in headers.items() if n.lower().startswith("access-control-")
+    }
+
+
 def _as_utf8(value: str) -> str:
     """aiohttp writes only UTF-8, and would drop the bytes of a Latin-1 value without a word."""
     data = value.encode(errors="surrogateescape")

@@ -34,14 +34,11 @@ class Identifier:
         since = self._doubted_since
         return since is not None and time.monotonic() - since < _DOUBT_SECONDS
 
-    async def is_unchanged(self, known: Backend) -> bool:
+    async def is_unchanged(self, known: Backend, timeout: float) -> bool:
         """Ask only the health paths. Raises TRANSPORT_ERRORS."""
         answers = dict(self._answers)
-        try:
-            for path in known.snapshot.health_paths:
-                answers[path] = await self._client.ask(path, timeout=2)
-        except TimeoutError:
-            return True  # A server that is busy with a long prompt may not answer.
+        for path in known.snapshot.health_paths:
+            answers[path] = await self._client.ask(path, timeout=timeout)
         return is_same(self._read(answers), known)
 
     async def identify(self, known: Backend | None) -> Backend:

@@ -11,10 +11,8 @@ A model has at most one recovery, a task that makes attempts until one works. Th
 
 import asyncio
 import contextlib
-import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import structlog
 
@@ -25,7 +23,8 @@ from sampleguard.models.folders import Folders
 from sampleguard.settings import Settings
 from sampleguard.tasks import cancel_all
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
-from sampleguard.upstream.monitor import ModelChange, Monitor
+from sampleguard.upstream.monitor import Monitor
+from sampleguard.upstream.served import ServedModel
 
 log = structlog.get_logger()
 
@@ -34,72 +33,44 @@ _WORTH_WAITING = 30
 _UNLOAD_SECONDS = 60
 
 
-@dataclass
-class _Recovery:
-    task: asyncio.Task[None] | None = None
-    decided: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set when requests should wait no longer."""
-    pause: float = 0
-    last_attempt: float = -math.inf
-
-
 class Reloads:
     def __init__(
         self, settings: Settings, client: Client, monitor: Monitor, folders: Folders | None
     ) -> None:
-        self.enabled = settings.reload_unloaded
-        self.on_attempt: list[Callable[[str, str], None]] = []
+        self.on_attempt: Callable[[str, str], None] = lambda model, outcome: None
         """Called with the model, and `loaded` or `failed`."""
+        self._enabled = settings.reload_unloaded
         self._timeout = settings.max_timeout
         self._client = client
         self._monitor = monitor
         self._folders = folders
-        self._seen_loads: dict[str, Json] = {}
-        self._last_listed: dict[str, Backend] = {}
-        self._recoveries: dict[str, _Recovery] = {}
 
     def saw(self, backend: Backend, path: str, data: bytes, status: int) -> None:
         """An operator's load or unload passed through the proxy, and got this status."""
         request = decode_object(data) or {}
-        model = as_text(request.get(backend.name_in_loads))
+        model = self._monitor.model(as_text(request.get(backend.name_in_loads)))
         if path == backend.load_path:
             if status == 200:
-                self._seen_loads[model] = request
-        elif status not in (401, 403) and (known := self._recoveries.get(model)) and known.task:
-            known.task.cancel()
+                model.load_request = request
+        elif status not in (401, 403) and model.recovery.task:
+            model.recovery.task.cancel()
 
-    def model_changed(self, change: ModelChange) -> None:
-        if self.enabled and change.state == "loaded":
-            self._last_listed[change.model] = change.backend
-        if self.enabled and change.backend.load_path and change.state in ("dropped", "stalled"):
-            recovery = self._recoveries.setdefault(change.model, _Recovery())
-            if not self.is_at_work(change.model):
-                decided = recovery.decided = asyncio.Event()
-                recovery.task = asyncio.create_task(self._recover(change.model, recovery))
-                recovery.task.add_done_callback(lambda _: decided.set())
-
-    def is_at_work(self, model: str) -> bool:
-        recovery = self._recoveries.get(model)
-        return bool(recovery and recovery.task and not recovery.task.done())
-
-    def to_plan_with(self, backend: Backend, model: str) -> Backend:
-        """A server tells a model's parser and engine only while that model is loaded."""
-        if model not in (backend.models or ()) and self.is_at_work(model):
-            return self._last_listed.get(model, backend)
-        return backend
-
-    async def wait(self, model: str) -> None:
-        if recovery := self._recoveries.get(model):
-            await recovery.decided.wait()
+    def start_if_needed(self, model: ServedModel) -> None:
+        recovery, faulty = model.recovery, model.state in ("dropped", "stalled")
+        if self._enabled and faulty and model.load.backend.load_path and not recovery.at_work:
+            decided = recovery.decided = asyncio.Event()
+            recovery.task = asyncio.create_task(self._recover(model))
+            recovery.task.add_done_callback(lambda _: decided.set())
 
     async def close(self) -> None:
-        self.enabled = False
-        await cancel_all(recovery.task for recovery in self._recoveries.values())
+        self._enabled = False
+        await cancel_all(model.recovery.task for model in self._monitor.models.values())
 
-    async def _recover(self, model: str, recovery: _Recovery) -> None:
+    async def _recover(self, model: ServedModel) -> None:
+        recovery, name = model.recovery, model.name
         if not (request := await self._load_request(model)):
             remedy = "Give the server's config file to --models, or load it through the proxy."
-            log.error("not reloaded: its load request is unknown", model=model, remedy=remedy)
+            log.error("not reloaded: its load request is unknown", model=name, remedy=remedy)
             return
         if time.monotonic() - recovery.last_attempt > LONGEST_PAUSE:
             recovery.pause = 0
@@ -109,36 +80,32 @@ class Reloads:
             await asyncio.sleep(recovery.pause)
             try:
                 backend = await self._monitor.look_afresh()
-                faulty = self._monitor.states[model] in ("dropped", "stalled")
-                if not (faulty or model in backend.snapshot.failed):
+                if not (model.state in ("dropped", "stalled") or name in backend.snapshot.failed):
                     return
-                log.info("loading the model again", model=model)
-                status = await self._load(backend, model, request)
+                log.info("loading the model again", model=name)
+                status = await self._load(backend, name, request)
             except (ApiError, *TRANSPORT_ERRORS):
                 status = 502
             recovery.last_attempt = time.monotonic()
             recovery.pause = min(recovery.pause * 2 or FIRST_PAUSE, LONGEST_PAUSE)
-            for listener in self.on_attempt:
-                listener(model, "loaded" if status == 200 else "failed")
+            self.on_attempt(name, "loaded" if status == 200 else "failed")
             if status == 200:
-                log.info("model loaded again", model=model)
+                log.info("model loaded again", model=name)
                 return
             if status in (401, 403):
-                log.error(
-                    "reload failed", model=model, status=status, remedy="Give --upstream-key."
-                )
+                log.error("reload failed", model=name, status=status, remedy="Give --upstream-key.")
                 return
             remedy = "See the server's log."
             log.error(
-                "reload failed", model=model, status=status, pause=recovery.pause, remedy=remedy
+                "reload failed", model=name, status=status, pause=recovery.pause, remedy=remedy
             )
             recovery.decided.set()
 
-    async def _load_request(self, model: str) -> Json:
-        if model not in self._seen_loads and self._folders:
+    async def _load_request(self, model: ServedModel) -> Json:
+        if not model.load_request and self._folders:
             with contextlib.suppress(SetupError):
-                return await asyncio.to_thread(self._folders.load_request, model)
-        return self._seen_loads.get(model, {})
+                return await asyncio.to_thread(self._folders.load_request, model.name)
+        return model.load_request
 
     async def _load(self, backend: Backend, model: str, request: Json) -> int:
         """Returns the server's status. It refuses a name that it still has, hung or failed."""

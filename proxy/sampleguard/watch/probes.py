@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from sampleguard.backends.dead_output import Symptom
 from sampleguard.codec import Json
 from sampleguard.events import Delta
 from sampleguard.watch.faults import faults_of
+from sampleguard.watch.findings import Symptom
 from sampleguard.watch.fingerprint import HEAD, text_of
 
 PROMPTS = ("Write a long and surprising story.", "List many unrelated words.")

@@ -27,7 +27,10 @@ class Messages(Api):
 
     def translate(self, body: Json) -> Translation:
         chat = Reading(body)
-        return Translation(chat.body, writers.Translated(self, body), chat.ignored, chat.budget)
+        return Translation(self, body, chat.body, chat.ignored, chat.budget)
+
+    def translated_writer(self, translation: Translation) -> Writer:
+        return writers.Translated(self, translation.asked)
 
     def as_chat_headers(self, headers: Mapping[str, str]) -> Mapping[str, str]:
         key = headers.get("X-Api-Key")

@@ -28,9 +28,11 @@ class Responses(Api):
 
     def translate(self, body: Json) -> Translation:
         chat = Reading(body, self._recent)
-        recent = None if body.get("store") is False else self._recent
-        writer = writers.Translated(self, body, chat.item_heads, recent)
-        return Translation(chat.body, writer, chat.ignored)
+        return Translation(self, body, chat.body, chat.ignored, item_heads=chat.item_heads)
+
+    def translated_writer(self, translation: Translation) -> Writer:
+        recent = None if translation.asked.get("store") is False else self._recent
+        return writers.Translated(self, translation.asked, translation.item_heads, recent)
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
         if whole:

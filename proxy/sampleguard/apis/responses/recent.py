@@ -5,20 +5,16 @@ out before its text exists, so it cannot carry the text. Nothing here is written
 prompt is kept.
 """
 
+from cachetools import FIFOCache
+
 _MOST_CHARACTERS = 8 << 20
 _COST_OF_AN_ENTRY = 200
 
 
-class RecentAnswers:
+class RecentAnswers(FIFOCache[str, str]):
     def __init__(self) -> None:
-        self._answers: dict[str, str] = {}
-        self._size = 0
-
-    def get(self, item_id: str) -> str | None:
-        return self._answers.get(item_id)
+        super().__init__(_MOST_CHARACTERS, lambda text: len(text) + _COST_OF_AN_ENTRY)
 
     def keep(self, item_id: str, text: str) -> None:
-        self._answers[item_id] = text
-        self._size += len(text) + _COST_OF_AN_ENTRY
-        while self._size > _MOST_CHARACTERS:
-            self._size -= len(self._answers.pop(next(iter(self._answers)))) + _COST_OF_AN_ENTRY
+        if self.getsizeof(text) <= self.maxsize:
+            self[item_id] = text

@@ -69,7 +69,7 @@ class Translated(BlockWriter):
     def end_block(self, kind: Kind, text: str) -> bytes:
         item, part = self._output[-1], _part(kind, text)
         item["content"] = [part]
-        if self._recent and kind == "content":
+        if self._recent is not None and kind == "content":
             self._recent.keep(item["id"], text)
         return (
             self._frame(f"{_PARTS[kind]}.done", **self._place, text=text, **_logprobs(kind))

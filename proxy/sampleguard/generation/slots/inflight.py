@@ -16,7 +16,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import structlog
 from aiohttp import ClientResponse
@@ -25,12 +24,13 @@ from multidict import CIMultiDict
 from sampleguard.apis.reading import Reader, is_stream, server_error
 from sampleguard.codec import as_text, encode
 from sampleguard.errors import ApiError
-from sampleguard.events import Event
+from sampleguard.events import Event, Note
 from sampleguard.generation.middleware import Context, Events
 from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client, read_at_most, read_some
 from sampleguard.upstream.headers import end_to_end
+from sampleguard.upstream.monitor import Monitor
 
 log = structlog.get_logger()
 
@@ -40,21 +40,18 @@ _SECONDS_A_TOKEN = 2
 _ABORT_AFTER = 2
 
 
-@dataclass
-class Activity:
-    """When the server last sent anything for one model. Its requests in flight share this."""
-
-    last: float = 0
-
-
 class InFlight:
-    def __init__(self, plan: Plan, context: Context, settings: Settings) -> None:
+    def __init__(self, plan: Plan, context: Context, settings: Settings, monitor: Monitor) -> None:
         self.plan = plan
-        self.sent_at: float | None = None
+        self.model = monitor.model(plan.request.model)
+        self.waited = 0.0
+        self.sent_at = 0.0
         """By the wall clock, to compare with the time at which a model was loaded."""
         self.name_in_reply = ""
         self.context = context
         self._settings = settings
+        self._monitor = monitor
+        self._headers: CIMultiDict[str] | None = None
         self._drains = settings.drains(plan.request.backend.cancels)
 
         self._readable = asyncio.Event()
@@ -69,7 +66,6 @@ class InFlight:
         self._idle_timeout = settings.timeout
         self._silent_since: float | None = None
         """None while a slow caller is not reading: that silence is not the server's."""
-        self._activity = Activity()
         self._begun = False
         self._abort_error: ApiError | None = None
         """The error to raise if this request times out. None means a stall."""
@@ -80,10 +76,12 @@ class InFlight:
         writing = False
         try:
             await self._readable.wait()
+            yield Event(note=Note(self._headers, self.waited))
             while not (self._at_end or self._error):
                 for event in await self._read():
                     if not writing and event.has_text:  # A role or a ping may precede the prompt.
                         writing = True
+                        self._monitor.unanswered.pop(self, None)
                         self._idle_timeout = min(self._idle_timeout, self._settings.timeout)
                         self.name_in_reply = as_text(event.raw_json.get("model"))
                     yield event
@@ -102,11 +100,12 @@ class InFlight:
 
     # The owner's side.
 
-    async def run(self, client: Client, activity: Activity) -> bool:
+    async def run(self, client: Client) -> bool:
         """Returns whether the reply came to its end. Raises ApiError or TRANSPORT_ERRORS."""
         if self._caller_done.is_set():
             return False
-        self._activity = activity
+        self.model.in_flight.add(self)
+        self._monitor.unanswered[self] = time.monotonic()
         try:
             async with asyncio.timeout(None) as self._deadline, await self._post(client) as reply:
                 await self._open(reply)
@@ -125,6 +124,8 @@ class InFlight:
             if self._error:
                 raise self._error from None
         finally:
+            self.model.in_flight.discard(self)
+            self._monitor.unanswered.pop(self, None)
             self._deadline = None
             if self._timer:
                 self._timer.cancel()
@@ -167,7 +168,7 @@ class InFlight:
             body = await read_at_most(response, 1 << 20)
             log.debug("server error", status=response.status, body=body.decode(errors="replace"))
             raise server_error(response.status, body, list(headers.items()))
-        self.context.report.reply_headers = headers
+        self._headers = headers
         streamed = is_stream(headers.get("Content-Type", ""), asked=self.plan.asks_for_stream)
         self._reply = response, Reader(self.plan.route, streamed=streamed)
         self._readable.set()
@@ -179,7 +180,7 @@ class InFlight:
         response, reader = self._reply
         self._silent_since = now = time.monotonic()
         if self._begun:
-            self._activity.last = now
+            self.model.heard = self._monitor.heard = now
         chunk = b"" if reader.done else await read_some(response)
         self._silent_since, self._begun = None, True
         if chunk:
@@ -198,7 +199,7 @@ class InFlight:
         since = counted_from = self._silent_since or now
         if not (self._begun or self._abort_error):
             # It may be in the server's own queue, which moves while others are answered.
-            counted_from = max(since, self._activity.last)
+            counted_from = max(since, self.model.heard)
         left = min(counted_from + self._idle_timeout, since + self._settings.max_timeout) - now
         if left > 0:
             self._set_timer(min(left, self._settings.timeout) + 0.01)

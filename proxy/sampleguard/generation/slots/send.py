@@ -15,74 +15,59 @@ unloading the model because of it.
 
 import asyncio
 from contextlib import aclosing
-from weakref import WeakValueDictionary
+from dataclasses import dataclass, field
 
+from sampleguard.backends import genai
 from sampleguard.errors import ApiError
 from sampleguard.generation.middleware import Context, Events, Generate
-from sampleguard.generation.slots.inflight import Activity, InFlight
+from sampleguard.generation.slots import unloads
+from sampleguard.generation.slots.inflight import InFlight
 from sampleguard.generation.slots.queue import Queue
-from sampleguard.generation.slots.unloads import Unloads, outlived_its_model, reloaded
 from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
-from sampleguard.tasks import cancel_all
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
 from sampleguard.upstream.credentials import Credentials, fingerprint
-from sampleguard.upstream.monitor import ModelChange, Monitor
+from sampleguard.upstream.monitor import Monitor
 
 
+@dataclass(frozen=True)
 class Sender:
     """What all owners share."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        client: Client,
-        monitor: Monitor,
-        queue: Queue,
-        unloads: Unloads,
-        credentials: Credentials,
-    ) -> None:
-        self.settings = settings
-        self.queue = queue
-        self.credentials = credentials
-        self.owners: set[asyncio.Task[None]] = set()
-        self._client = client
-        self._monitor = monitor
-        self._unloads = unloads
-        self._in_flight: set[InFlight] = set()
-        self._activity: WeakValueDictionary[str, Activity] = WeakValueDictionary()
-
-    def model_changed(self, change: ModelChange) -> None:
-        for request in self._in_flight:
-            if outlived_its_model(request.plan.request.model, request.sent_at, change):
-                gone = self._unloads.error(change.model, change.cause)
-                request.abort(reloaded() if change.new_load else gone)
+    settings: Settings
+    client: Client
+    monitor: Monitor
+    queue: Queue
+    credentials: Credentials
+    owners: set[asyncio.Task[None]] = field(default_factory=set)
 
     async def run(self, request: InFlight) -> None:
         """One generation, from the check before it to the check after it."""
-        plan, model = request.plan, request.plan.request.model
-        drops = await self._unloads.check_before(plan)
-        self._in_flight.add(request)
+        plan, model, monitor = request.plan, request.model, self.monitor
+        backend = plan.request.backend
+        if backend.unloads:
+            await unloads.check_before(monitor, model, plan)
+        load = model.load if model.is_served else None
         try:
-            if await request.run(self._client, self._activity.setdefault(model, Activity())):
-                self._monitor.answered(model, request.name_in_reply)
+            if await request.run(self.client):
+                monitor.answered(model.name, request.name_in_reply)
             return
         except TRANSPORT_ERRORS as cause:
-            error = self._monitor.connection_failed(cause)
+            error = monitor.connection_failed(cause)
         except ApiError as caught:
             error = caught
-        finally:
-            self._in_flight.discard(request)
         if error.status in (401, 403):
             self.credentials.refused(fingerprint(request.context.headers, request.context.query))
         if error.code == "stalled":
-            self._monitor.stalled(model)
-        if plan.request.backend.closes_after_failure:
-            self._client.avoid_pool()
-        raise await self._unloads.check_after(plan, error, drops)
-
-    async def close(self) -> None:
-        await cancel_all(self.owners)
+            monitor.stalled(model.name)
+        if backend.closes_after_failure:
+            self.client.avoid_pool()
+        if not backend.known and genai.is_validation_error(error.message):
+            advice = "the server failed with OpenVINO GenAI's own error; use --backend genai"
+            monitor.watched(model.name).log_once(advice)
+        if backend.unloads:
+            error = await unloads.check_after(monitor, model, load, plan, error)
+        raise error
 
 
 class Owner:
@@ -95,7 +80,8 @@ class Owner:
 
     async def hold(self, inner: Generate, plan: Plan, context: Context) -> Events:
         """Keep one slot for all of this request's generations."""
-        task = context.report.owner = asyncio.create_task(self._own(plan, context))
+        task = asyncio.create_task(self._own(plan, context))
+        context.keep_until(task)
         self._sender.owners.add(task)
         task.add_done_callback(self._sender.owners.discard)
         try:
@@ -108,7 +94,7 @@ class Owner:
                 task.cancel()
 
     def send(self, plan: Plan, context: Context) -> Events:
-        request = InFlight(plan, context, self._sender.settings)
+        request = InFlight(plan, context, self._sender.settings, self._sender.monitor)
         self._requests.put_nowait(request)
         return request.events()
 
@@ -124,7 +110,7 @@ class Owner:
                             await credentials.screen(
                                 context.headers, context.query, backend, plan.route
                             )
-                        context.report.waited = await queue.acquire(ticket)
+                        request.waited = await queue.acquire(ticket)
                         self._has_slot = True
                     await self._sender.run(request)
                 except Exception as error:

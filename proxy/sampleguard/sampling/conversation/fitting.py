@@ -6,67 +6,23 @@ that are safe for every model are made too. Only on such a server is a conversat
 """
 
 import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, get_args
+from collections.abc import Iterable, Sequence
+from typing import Any, get_args
 
-from sampleguard.apis.chat_body import offers_tools
-from sampleguard.backends.base import template_kwargs
+from sampleguard.apis.chat_body import offers_tools, template_kwargs
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.errors import ApiError, refusal
 from sampleguard.models.chat_template import ChatTemplate, TemplateError
 from sampleguard.models.template_facts import needs_of
-from sampleguard.policy.schema import ReasoningKey, Template
-from sampleguard.sampling.conversation import arguments, rendering, repairs
+from sampleguard.policy.schema import ReasoningKey
+from sampleguard.sampling.conversation import arguments, order, rendering, repairs
 from sampleguard.sampling.conversation.repairs import SYSTEM, Messages, joined
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.images import stray_tags
 
-_Repair: TypeAlias = Callable[[Json], Json]
-
 # For all the renders of one request. A server that cannot be harmed is not kept waiting as long.
 _SECONDS, _SECONDS_IF_HARMLESS = 10, 1
 _REASONING_KEYS: tuple[str, ...] = get_args(ReasoningKey)
-_TOOL_CONTROLS = ("tool_choice", "parallel_tool_calls")
-
-
-def _of_messages(*steps: Callable[[Messages], Messages]) -> list[_Repair]:
-    def lifted(step: Callable[[Messages], Messages]) -> _Repair:
-        return lambda body: body | {"messages": step(body["messages"])}
-
-    return [lifted(step) for step in steps]
-
-
-def _complete_tools(body: Json) -> Json:
-    return body | {"tools": repairs.complete_tools(body["tools"])} if body.get("tools") else body
-
-
-def _drop_tool_controls(body: Json) -> Json:
-    return {name: value for name, value in body.items() if name not in _TOOL_CONTROLS}
-
-
-# The mildest come first. Those that make user messages are followed by the ones that join them.
-_IN_ORDER = (
-    _complete_tools,
-    *_of_messages(
-        repairs.drop_empty_calls,
-        arguments.as_objects,
-        repairs.developer_as_system,
-        repairs.one_system_message,
-        repairs.split_channels,
-        repairs.preamble_as_thinking,
-        repairs.orphans_as_user,
-        repairs.nine_character_ids,
-        repairs.one_call_a_turn,
-        repairs.open_with_user,
-        repairs.answer_results,
-        repairs.join_neighbours,
-        repairs.fill_empty_messages,
-        repairs.tools_as_text,
-        repairs.join_neighbours,
-        repairs.system_as_user,
-        repairs.join_neighbours,
-    ),
-)
 
 
 def instruct(draft: Draft, instruction: str, reason: str) -> None:
@@ -77,7 +33,7 @@ def instruct(draft: Draft, instruction: str, reason: str) -> None:
     others = (at for at, each in enumerate(messages) if as_object(each).get("role") not in SYSTEM)
     if count := next(others, len(messages)):
         # Where they may be joined, the instruction belongs at the end.
-        at = count - 1 if draft.backend.needs_validation and not draft.profile.template else 0
+        at = 0 if draft.backend.checks_messages or draft.profile.template else count - 1
         messages[at] = joined([messages[at], {"content": instruction}])
     else:
         messages.insert(0, {"role": "system", "content": instruction})
@@ -92,7 +48,7 @@ def fit_template(draft: Draft) -> str | None:
         _fit_system_messages(draft, template)
         return None
     messages = body.get("messages")
-    if backend.needs_validation:
+    if not backend.checks_messages:
         messages = arguments.decodable(_checked(messages))
     elif not _has_roles(messages):
         return None
@@ -100,7 +56,7 @@ def fit_template(draft: Draft) -> str | None:
 
     prompt = None
     if template_kwargs(body).get("chat_template") or (
-        body.get("chat_template") and not backend.needs_validation
+        body.get("chat_template") and backend.checks_messages
     ):
         pass  # The model's own template will not run.
     elif template:
@@ -108,12 +64,12 @@ def fit_template(draft: Draft) -> str | None:
         if needs_of(template).drops_tools:
             _report_tools(draft)
     else:
-        body = _applied(_by_rules(draft, body), body)
+        body = _by_rules(draft, body)
     repaired = body["messages"] != draft.body["messages"]
     for field in ("messages", "tools"):
         if field in body:
             draft.put(field, body[field], "template", "mended")
-    for field in _TOOL_CONTROLS:
+    for field in order.TOOL_CONTROLS:
         if field not in body:
             draft.drop(field, "template")
     if repaired:  # A repair that joins or decodes text can make an image tag.
@@ -121,7 +77,7 @@ def fit_template(draft: Draft) -> str | None:
     return prompt
 
 
-def _applied(steps: Iterable[_Repair], body: Json) -> Json:
+def _applied(steps: Iterable[order.Repair], body: Json) -> Json:
     for step in steps:
         body = step(body)
     return body
@@ -129,7 +85,7 @@ def _applied(steps: Iterable[_Repair], body: Json) -> Json:
 
 def _by_rendering(draft: Draft, template: ChatTemplate, body: Json) -> tuple[Json, str | None]:
     backend, vision = draft.backend, draft.profile.sees_images
-    deadline = time.monotonic() + (_SECONDS if backend.needs_validation else _SECONDS_IF_HARMLESS)
+    deadline = time.monotonic() + (_SECONDS_IF_HARMLESS if backend.checks_messages else _SECONDS)
     reasons = []
 
     def render(tried: Json) -> str | None:
@@ -141,15 +97,14 @@ def _by_rendering(draft: Draft, template: ChatTemplate, body: Json) -> tuple[Jso
 
     if prompt := render(body):
         return body, prompt
-    last = [_drop_tool_controls] if rendering.adds_system_message(backend, body) else []
     used, repaired = [], body
-    for step in (*_IN_ORDER, *last):
+    for step in order.with_template(backend, body):
         if time.monotonic() < deadline and (changed := step(repaired)) != repaired:
             used.append(step)
             if prompt := render(repaired := changed):
                 break
     if not prompt:
-        if backend.needs_validation:
+        if not backend.checks_messages:
             # The first reason may be for a fault that was repaired.
             raise _refuse(
                 f"The model's chat template refuses this request: {reasons[-1].rstrip('.')}"
@@ -162,62 +117,19 @@ def _by_rendering(draft: Draft, template: ChatTemplate, body: Json) -> tuple[Jso
     return repaired, prompt
 
 
-def _by_rules(draft: Draft, body: Json) -> Sequence[_Repair]:
-    backend, rules = draft.backend, draft.policy.settings.template
-    if not backend.needs_validation:
-        return _of_messages(*_mild_steps(draft, rules))
-    family = draft.policy.settings.family
-    roles = rules.roles or (*SYSTEM, "tool")
-    for at, message in enumerate(body["messages"] if rules.roles else ()):
-        if message["role"] not in (*roles, *SYSTEM, "tool"):
-            raise _refuse(
-                f"messages[{at}] has a role that this model's template lacks; "
-                f"it has {', '.join(roles)}"
-            )
-    if "tool" not in roles:
-        _report_tools(draft)
-    # Such a server always decodes them.
-    wrong_arguments = rules.tool_arguments == "text" and backend.renders_as == "flattened"
-    wanted = {
-        repairs.drop_empty_calls: True,
-        arguments.as_objects: True,
-        repairs.one_system_message: True,
-        repairs.split_channels: True,
-        repairs.preamble_as_thinking: True,
-        repairs.orphans_as_user: True,
-        repairs.fill_empty_answers: True,
-        repairs.nine_character_ids: rules.call_ids == "nine",
-        repairs.one_call_a_turn: rules.single_call,
-        repairs.tools_as_text: "tool" not in roles or wrong_arguments,
-        repairs.system_as_user: "system" not in roles,
-        repairs.have_user: True,
-        repairs.open_with_user: rules.alternate,
-        repairs.answer_results: rules.alternate,
-        repairs.join_neighbours: rules.alternate or not family,
-    }
-    steps = _of_messages(*(step for step in wanted if wanted[step]))
-    if rules.full_tools or not family:
-        steps.append(_complete_tools)
-    if "system" not in roles and rendering.adds_system_message(backend, body):
-        steps.append(_drop_tool_controls)
-    return steps
-
-
-def _mild_steps(draft: Draft, rules: Template) -> list[Callable[[Messages], Messages]]:
-    """The operator may have given the server a better template, so tool turns keep their form."""
-    wanted = {arguments.as_json: draft.backend.known}
-    if draft.backend.renders_as != "its own":
-        wanted |= {
-            arguments.as_objects: rules.tool_arguments == "object",
-            repairs.one_system_message: rules.system == "first",
-            repairs.system_as_user: bool(rules.roles and "system" not in rules.roles),
-            repairs.split_channels: rules.reasoning_key == "thinking",
-            repairs.nine_character_ids: rules.call_ids == "nine",
-            repairs.have_user: rules.needs_user,
-            repairs.open_with_user: rules.alternate,
-            repairs.join_neighbours: rules.alternate,
-        }
-    return [step for step in wanted if wanted[step]]
+def _by_rules(draft: Draft, body: Json) -> Json:
+    backend, settings = draft.backend, draft.policy.settings
+    roles = settings.template.roles
+    if roles and not backend.checks_messages:
+        for at, message in enumerate(body["messages"]):
+            if message["role"] not in (*roles, *SYSTEM, "tool"):
+                raise _refuse(
+                    f"messages[{at}] has a role that this model's template lacks; "
+                    f"it has {', '.join(roles)}"
+                )
+        if "tool" not in roles:
+            _report_tools(draft)
+    return _applied(order.without_template(backend, settings, body), body)
 
 
 def _report_tools(draft: Draft) -> None:
@@ -243,7 +155,7 @@ def _with_reasoning_keys(
 ) -> Messages:
     """The caller's key stays too, since another version of the server may read that one."""
     read: Sequence[str]
-    if not draft.backend.needs_validation:
+    if draft.backend.checks_messages:
         read = [draft.backend.history_reasoning] if draft.backend.known else []
     elif template:
         read = needs_of(template).reasoning_keys

@@ -8,8 +8,8 @@ hold an object, and a forced or single tool call is asked for in the system mess
 import json
 from typing import Any
 
-from sampleguard.apis.chat_body import forces_call, offers_tools
-from sampleguard.backends.base import Backend, template_kwargs
+from sampleguard.apis.chat_body import forces_call, offers_tools, template_kwargs
+from sampleguard.backends.base import Backend
 from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.models.chat_template import ChatTemplate, TemplateError

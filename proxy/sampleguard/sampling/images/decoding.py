@@ -4,11 +4,13 @@ import base64
 import binascii
 import hashlib
 import io
-import threading
 import warnings
 from functools import cache
+from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
+
+from cachetools import LRUCache, cached
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -33,19 +35,9 @@ class _Outcome(NamedTuple):
     stretch_to: tuple[int, int] | None = None
 
 
-_outcomes: dict[bytes, _Outcome] = {}
-_lock = threading.Lock()
-
-
 def usable_url(url: str) -> str:
     """This data URL or bare base64, as a URL that the server can use. Raises Unusable."""
-    key = hashlib.sha256(url.encode()).digest()
-    if (outcome := _outcomes.get(key)) is None:
-        outcome = _examine(url)
-        with _lock:
-            _outcomes[key] = outcome
-            if len(_outcomes) > _MOST_REMEMBERED:
-                del _outcomes[next(iter(_outcomes))]
+    outcome = _examine(url)
     if outcome.fault:
         raise Unusable(outcome.fault)
     if outcome.stretch_to:
@@ -62,6 +54,7 @@ def payload(url: str) -> bytes:
     return binascii.a2b_base64(text)  # Unlike `b64decode`, it makes no copy of the text.
 
 
+@cached(LRUCache(_MOST_REMEMBERED), lambda url: hashlib.sha256(url.encode()).digest(), Lock())
 def _examine(url: str) -> _Outcome:
     from PIL.Image import DecompressionBombError
 

@@ -1,0 +1,28 @@
+"""How OpenArc parses a reply, by its version and the model's `tool_call_parser`."""
+
+from collections.abc import Mapping
+
+from sampleguard.backends.dialects import PLAIN, Dialect
+
+_JSON_CALLS = ("hermes", None)
+
+AUGUST, NO_PARSER, UNKNOWN_PARSER, UNREADABLE = "August", "no parser", "unknown parser", ""
+
+# Since September 2026, by the model's `tool_call_parser`. Before that there was one for all models.
+OPENARC: Mapping[str, Dialect] = {
+    AUGUST: Dialect(cuts_whole=True, assumes_thinking=True, destroys_streamed=_JSON_CALLS),
+    NO_PARSER: PLAIN,
+    "hermes": Dialect(cuts_whole=True),
+    "qwen35": Dialect(cuts_whole=True, assumes_thinking=True),
+    "gemma4": Dialect(reads_tokens_of="gemma4"),
+    UNKNOWN_PARSER: Dialect(unknown=True),
+    UNREADABLE: Dialect(unknown=True, destroys_streamed=_JSON_CALLS),
+}
+
+# `hermes` leaves other formats in the text, where the proxy finds them.
+OPENARC_PARSER_FOR: Mapping[str, str] = {
+    "hermes": "hermes",
+    "xml": "qwen35",
+    "gemma4": "gemma4",
+    "other": "hermes",
+}

@@ -1,0 +1,31 @@
+"""How a kind of server makes a prompt of a request, and what it checks on the way."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from sampleguard.codec import Json
+
+
+class Prompts:
+    checks_messages: bool = True
+    """If not, messages reach the template as they are, and its error fails the generation."""
+    history_reasoning: str = "reasoning_content"
+    """The key under which it reads the reasoning of past turns."""
+    renders_as: Literal["transformers", "flattened", "its own"] = "transformers"
+    """How messages reach the chat template: see sampling/conversation/rendering.py. """
+    decodes_images: bool = False
+    """It hands images to Pillow and the pipeline unchecked, and drops those that it cannot read."""
+    checks_context: bool = True
+    """It refuses or cuts a prompt that is too long by itself."""
+
+    def check(self, body: Json) -> None:
+        """Refuse what would harm this server, beyond values that are out of range."""
+
+    def thinks_unasked(
+        self, body: Json, model: str = "", lineage: Sequence[str] = ()
+    ) -> bool | None:
+        """The server's own choice of mode, for a request that sets no switch.
+
+        `lineage` is the model's architecture or, where that is unknown, the names of its policies.
+        """
+        return None

@@ -1,0 +1,149 @@
+"""What became of one generation request.
+
+The request's handler adds each event to it. Nothing else writes to it: middleware sends its notes
+as events. The reply's headers, the log, the metrics and the status all read it.
+"""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from urllib.parse import quote
+
+from multidict import CIMultiDict
+
+from sampleguard.apis import Api
+from sampleguard.codec import Json
+from sampleguard.errors import ApiError
+from sampleguard.events import Change, Event, Note
+from sampleguard.sampling import Plan
+from sampleguard.sampling.fields import FIELD_OF
+from sampleguard.status.clients import kind_of_client
+from sampleguard.status.reply_hash import ReplyHash
+
+CALLER_LEFT = 499
+# Any other field's name is a caller's text.
+LOGGED_FIELDS = frozenset({*FIELD_OF, "model", "messages", "prompt", "chat_template_kwargs"})
+# Any other finish reason is a server's text.
+_FINISHES = frozenset({"stop", "length", "tool_calls", "content_filter", "error", "abort"})
+_MODES = {True: "thinking", False: "non-thinking", None: "unknown"}
+_quoted = lru_cache(quote)
+
+
+@dataclass(slots=True)
+class Outcome:
+    api: Api
+    user_agent: str
+    id: str = field(default_factory=lambda: os.urandom(8).hex())
+    began: float = field(default_factory=time.monotonic)
+    model: str = ""
+    """As the caller or the server named it, so it is not for showing."""
+    status: int = CALLER_LEFT
+    error: ApiError | None = None
+
+    # The request.
+    policy: str = ""
+    """Its name and the thinking mode. Empty if the request was not planned."""
+    values: Mapping[str, float] = field(default_factory=dict)
+    seed: int | None = None
+    seed_works: bool = True
+    changes: tuple[Change, ...] = ()
+    ignored: tuple[str, ...] = ()
+
+    # The reply.
+    server_headers: CIMultiDict[str] | None = None
+    waited: float = 0
+    replay: str | None = None
+    faults: tuple[str, ...] = ()
+    repeats: tuple[str, ...] = ()
+    retries: tuple[str, ...] = ()
+    first_token: float | None = None
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    deltas: int = 0
+    finish: str | None = None
+    reply: ReplyHash = field(default_factory=ReplyHash)
+
+    @property
+    def tokens(self) -> int:
+        return self.completion_tokens or self.deltas
+
+    def planned(self, plan: Plan, sent: Plan) -> None:
+        """Under --observe, the plan is not what is `sent`."""
+        name = _quoted(plan.request.policy.name or "none")
+        self.policy = f"{name}; mode={_MODES[plan.mode.thinks]}"
+        self.changes, self.ignored = tuple(plan.changes), tuple(plan.ignored)
+        self.values, self.seed = sent.sampling.values, sent.sampling.seed
+
+    def add(self, event: Event) -> None:
+        if event.note:
+            self.add_note(event.note)
+        if event.usage:
+            self.prompt_tokens = event.usage.prompt or self.prompt_tokens
+            self.completion_tokens = event.usage.completion
+        for delta in event.deltas:
+            if delta.finish:
+                self.finish = delta.finish if delta.finish in _FINISHES else "other"
+            if delta.content or delta.reasoning or delta.calls:
+                self.deltas += 1
+                self.reply.add(delta)
+                if self.first_token is None and not event.whole:
+                    self.first_token = time.monotonic() - self.began
+
+    def add_note(self, note: Note) -> None:
+        self.server_headers = note.headers or self.server_headers
+        self.waited += note.waited
+        self.replay, self.seed = note.replay or self.replay, note.seed or self.seed
+        self.repeats += note.repeats
+        self.retries += note.retries
+        if note.faults:
+            self.faults = tuple(dict.fromkeys(self.faults + note.faults))
+        if note.changes:
+            self.changes = tuple(dict.fromkeys(self.changes + note.changes))
+            removed = {each.field for each in note.changes if each.value == "removed"}
+            self.values = {name: v for name, v in self.values.items() if name not in removed}
+
+    def headers(self) -> dict[str, str]:
+        headers = {
+            "X-Sampleguard-Request-Id": self.id,
+            "X-Sampleguard-Policy": self.policy,
+            "X-Sampleguard-Seed": str(self.seed)
+            if self.seed is not None and self.seed_works
+            else "",
+            "X-Sampleguard-Retries": str(len(self.retries) or ""),
+            "X-Sampleguard-Changes": self._changes(),
+            "X-Sampleguard-Ignored": ", ".join(self.ignored),
+            "X-Sampleguard-Replay": self.replay,
+        }
+        return {name: value for name, value in headers.items() if value}
+
+    def log_line(self, model: str, seconds: float) -> Json:
+        """`model` is the name that may be shown. A fact that does not apply is left out."""
+        error, first = self.error, self.first_token
+        line = {
+            "id": self.id,
+            "api": self.api.name,
+            "model": model,
+            "status": self.status,
+            "error": error and error.code,
+            "param": error.param if error and error.param in LOGGED_FIELDS else None,
+            "policy": self.policy or None,
+            "changes": self._changes() if self.policy else None,
+            "ignored": list(self.ignored) or None,
+            "replay": self.replay,
+            "retries": list(self.retries) or None,
+            "faults": list(self.faults) or None,
+            "client": kind_of_client(self.user_agent),
+            "seed": self.seed,
+            "finish": self.finish,
+            "wait_ms": int(self.waited * 1000),
+            "first_token_ms": None if first is None else int(first * 1000),
+            "prompt_tokens": self.prompt_tokens,
+            "tokens": self.tokens,
+            "ms": int(seconds * 1000),
+        }
+        return {key: value for key, value in line.items() if value is not None}
+
+    def _changes(self) -> str:
+        return ", ".join([f"{each.field}={each.value} ({each.reason})" for each in self.changes])

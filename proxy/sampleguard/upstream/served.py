@@ -1,0 +1,177 @@
+"""A served model, and one load of it. Between them they hold all that is known of a model.
+
+A model is in one of five states:
+
+    loading    The server is loading it.
+    loaded     It can be asked.
+    stalled    It is listed, but a generation timed out. An answer or a new load ends this.
+    unloaded   The server no longer lists it.
+    dropped    The server unloaded it because a generation failed.
+
+A name that only callers have used has no state. Only the monitor changes a state.
+
+A load ends when its model stops being served, or is loaded again. Its findings and its canary end
+with it. Its profile serves until the next load, so that requests can be planned meanwhile. A new
+load is a new object, so nothing learnt of one load can be taken for the next.
+"""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from typing import Literal, Protocol, TypeAlias
+
+import structlog
+from cachetools import TTLCache
+
+from sampleguard.backends import Backend
+from sampleguard.backends.causes import explain
+from sampleguard.codec import Json
+from sampleguard.errors import ApiError
+from sampleguard.models.profile import Profile
+from sampleguard.policy import Library
+from sampleguard.watch.canary import Schedule
+from sampleguard.watch.findings import Finding, Findings
+from sampleguard.watch.passive import PassiveDetector
+from sampleguard.watch.remedies import remedy
+
+log = structlog.get_logger()
+
+State: TypeAlias = Literal["loading", "loaded", "stalled", "unloaded", "dropped"]
+UNKNOWN = "unknown"
+"""Stands for a name that only a caller has used, in metrics, the log and the status."""
+BARRED_FOR = 600
+_LONGEST_UNSEEN_LOAD = 3
+
+
+class Sent(Protocol):
+    """A generation that the server has been asked for."""
+
+    sent_at: float
+
+    def abort(self, error: ApiError) -> None: ...
+
+
+class Load:
+    def __init__(self, name: str, backend: Backend) -> None:
+        self.backend = backend
+        """The server as it was when it listed this load."""
+        self.findings = Findings(name, partial(remedy, backend, name))
+        self.canary = Schedule()
+        self.passive = PassiveDetector(self.findings, self.canary.suspect)
+        self.thinks: dict[bool | None, bool | None] = {}
+        """Whether it was seen to think, by the request's thinking switch."""
+        self.profile: Profile | None = None
+        """The latest that was made. The policies may have changed since."""
+        self.making: asyncio.Task[Profile] | None = None
+        self.made_with: Library | None = None
+        self.make_again_at = math.inf
+        self.was_dropped = False
+
+
+@dataclass
+class Recovery:
+    """The attempts to load a model again."""
+
+    task: asyncio.Task[None] | None = None
+    decided: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when requests should wait no longer."""
+    pause: float = 0
+    last_attempt: float = -math.inf
+
+    @property
+    def at_work(self) -> bool:
+        return bool(self.task and not self.task.done())
+
+
+class ServedModel:
+    """What outlives a load."""
+
+    def __init__(self, name: str, backend: Backend) -> None:
+        self.name = name
+        self.state: State | None = None
+        self.load = Load(name, backend)
+        self.cause: str | None = None
+        """The class of a failure since which it has not answered or been loaded."""
+        self.in_flight: set[Sent] = set()
+        self.heard = -math.inf
+        """When the server last sent a piece of one of its replies."""
+        self.barred: TTLCache[int, str] = TTLCache(256, BARRED_FOR)
+        """The requests that unloaded it, each with the class of the failure."""
+        self.recovery = Recovery()
+        self.load_request: Json = {}
+        """The last load of it that passed through the proxy."""
+        self.used, self.used_as = -math.inf, name
+        """When it last answered a caller, and the name that was sent."""
+        self.probed: deque[float] = deque(maxlen=64)
+        """When the canary sent its latest requests."""
+        self._said: set[tuple[str, ...]] = set()
+
+    @property
+    def is_served(self) -> bool:
+        return self.state in ("loaded", "stalled")
+
+    def begin_load(self, backend: Backend) -> None:
+        if backend.unloads:
+            message = (
+                "The model was unloaded and loaded again while this request ran. Send it again."
+            )
+            for each in self.in_flight:
+                if not _is_answering(backend.listing(self.name).loaded_at, each):
+                    each.abort(ApiError(503, message, code="model_unloaded"))
+        self._end_load("it was loaded again")
+        self.state, self.load, self.cause = "loaded", Load(self.name, backend), None
+
+    def enter(self, state: State) -> None:
+        was_served, self.state, findings = self.is_served, state, self.load.findings
+        if state == "unloaded" or (was_served and not self.is_served):
+            self._end_load(f"it is {state}")
+        if not self.is_served and self.load.backend.unloads:
+            for each in self.in_flight:
+                each.abort(self.gone(self.cause))
+        if state == "dropped":
+            self.load.was_dropped = True
+            evidence = "The server unloaded this model, and no operator asked it to."
+            findings.report(Finding("model_unloaded", "confirmed", evidence + explain(self.cause)))
+        elif state == "stalled":
+            evidence = "The server lists its models, but a generation timed out in silence."
+            findings.report(Finding("stalled", "confirmed", evidence))
+        elif state == "loaded":
+            findings.clear("stalled", "it answers")
+
+    def mark_used(self, name: str) -> None:
+        self.used, self.used_as = time.monotonic(), name
+
+    def gone(self, cause: str | None, said: ApiError | None = None) -> ApiError:
+        """The error for its callers. Only the one whose request failed gets what was `said`."""
+        backend = self.load.backend
+        advice = remedy(backend, self.name, Finding("model_unloaded", "confirmed", ""))
+        if self.recovery.at_work:
+            advice = "The proxy is loading it again."
+        message = f"{backend.title} has unloaded the model.{explain(cause)} {advice}"
+        if said and said.code == "upstream_error":
+            message += f" It said: {said.message}"
+        return ApiError(503, message, code="model_unloaded", headers=said.headers if said else ())
+
+    def log_once(self, event: str, level: str = "warning", **fields: str) -> None:
+        if (key := (event, *fields.values())) not in self._said:
+            self._said.add(key)
+            getattr(log, level)(event, model=self.name, **fields)
+
+    def _end_load(self, why: str) -> None:
+        self.load.findings.clear_all(why)
+        if self.load.canary.task:
+            self.load.canary.task.cancel()
+
+
+def _is_answering(loaded_at: str, sent: Sent) -> bool:
+    """A load that began just before a request was sent is the one that has that request."""
+    with contextlib.suppress(ValueError):
+        began = datetime.fromisoformat(loaded_at)
+        age = sent.sent_at - began.replace(tzinfo=began.tzinfo or UTC).timestamp()
+        return 0 < age < _LONGEST_UNSEEN_LOAD
+    return False
