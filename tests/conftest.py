@@ -1,4 +1,6 @@
 import contextlib
+import gc
+import subprocess
 
 import aiohttp
 import hypothesis
@@ -119,3 +121,19 @@ async def pipeline(engine, stack):
     from sampleguard.demo.bare import BareServer
 
     return await stack.enter_async_context(BareServer(engine, "SmolLM2-135M-Instruct").running())
+
+
+def pytest_collection_finish():
+    """Most of a short test's time would go to collecting garbage among the imported modules."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip the tests that start a process")
+
+
+@pytest.fixture(autouse=True)
+def _quick(request, monkeypatch):
+    if request.config.getoption("--quick"):
+        monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.skip("starts a process"))

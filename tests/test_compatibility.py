@@ -8,9 +8,10 @@ import sqlite3
 
 import pytest
 
-from sampleguard.apis import CHAT
+from sampleguard.apis import APIS, CHAT
 from sampleguard.backends import KINDS, identify
 from sampleguard.backends import Answer as ServerAnswer
+from sampleguard.events import Delta
 from sampleguard.policy import NO_POLICY, Library
 from sampleguard.sampling import Request, make_plan
 from tests.support.callers import HI, Answer
@@ -103,3 +104,28 @@ def test_a_server_can_be_identified_from_its_answers():
     }
     found = identify(answers)
     assert (found.name, found.version, list(found.models)) == ("vllm", "0.18.0", ["smol"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "released"),
+    [
+        ("generic", (False, False, True, True)),
+        ("genai", (True, False, True, True)),
+        ("openarc", (True, True, False, False)),
+        ("vllm", (False, True, True, True)),
+    ],
+)
+def test_attributes_that_the_proxy_no_longer_uses_keep_their_values(kind, released):
+    backend = KINDS[kind]()
+    with pytest.deprecated_call():
+        names = ("fragile", "keys_gets", "keeps_connections", "streams_tool_calls")
+        assert tuple(getattr(backend, name) for name in names) == released
+        assert backend.needs_validation == KINDS[kind].fragile == released[0]
+        assert backend.guesses_reasoning({}) == (kind == "openarc")
+        assert not backend.guesses_reasoning({"tool_choice": "required"})
+        stage = backend.unsplit({}, prefilled=False, sure=False, whole=True)
+        assert [api.mended for api in APIS] == [True, True, False, False]
+    forced = backend.thinks_unasked({"tool_choice": "required"})
+    assert (forced, bool(stage)) == ((False, True) if kind == "openarc" else (None, False))
+    if stage:
+        assert stage.feed(Delta(reasoning="A", content="B"), last=True).content == "A</think>B"

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from anthropic.types import Message, RawMessageStreamEvent
 from hypothesis import given
 from hypothesis import strategies as st
@@ -112,6 +113,7 @@ def message_from(documents):
 
 
 @given(replies())
+@pytest.mark.sweep
 def test_one_reply_says_the_same_everywhere(events):
     whole, streamed = written(CHAT, events)
     ChatCompletion.model_validate(whole.json)

@@ -114,8 +114,8 @@ def exchange(api, draw):
     encode(plan.body)
     names = ["other", *(tool["function"]["name"] for tool in plan.body.get("tools", ()))]
     events = reply(draw, names)
-    check_stream(plan.request.translation.writer, events, draw)
-    json.loads(api.translate(body).writer.whole(gather(events)), parse_int=str)
+    check_stream(api.translated_writer(plan.request.translation), events, draw)
+    json.loads(api.translated_writer(api.translate(body)).whole(gather(events)), parse_int=str)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ import contextlib
 import json
 from dataclasses import dataclass
 
-import anthropic
-import openai
 from prometheus_client.parser import text_string_to_metric_families
 
 HI = [{"role": "user", "content": "How many socks?"}]
@@ -95,9 +93,13 @@ class Caller:
         return {"model": self.model, "messages": HI, **fields}
 
     def sdk(self):
+        import openai
+
         return openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
 
     def anthropic(self):
+        import anthropic  # It takes seconds.
+
         return anthropic.AsyncAnthropic(base_url=self.url, api_key="none", max_retries=0)
 
     async def metric(self, name, **labels):

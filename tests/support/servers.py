@@ -1,6 +1,7 @@
 """One stand-in for every kind of server: it answers GETs as recorded, and POSTs as scripted."""
 
 import asyncio
+import functools
 import inspect
 import itertools
 import json
@@ -135,6 +136,7 @@ def openarc_says(*tokens):
     return script
 
 
+@functools.cache
 def _recorded_gets(name):
     gets = [each for each in recordings(name) if each["about"].startswith("GET ")]
     return {each["request"]["path"]: recorded(each) for each in gets}
@@ -201,7 +203,7 @@ class Server:
             return {"/v2": about, "/v3/models": listing}
         gets = {"/version": document({"version": "0.18.0"})} if self.kind == "vllm" else {}
         if self.kind in ("openarc", "llama.cpp", "ollama"):
-            gets = _recorded_gets(self.kind)
+            gets = dict(_recorded_gets(self.kind))
         if self.kind == "llama.cpp":
             props = json.loads(gets["/props"].pieces[0])
             del props["chat_template"]  # SmolLM2's would contradict a test's choice of model.

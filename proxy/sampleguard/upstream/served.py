@@ -117,12 +117,9 @@ class ServedModel:
 
     def begin_load(self, backend: Backend) -> None:
         if backend.unloads:
-            message = (
-                "The model was unloaded and loaded again while this request ran. Send it again."
-            )
             for each in self.in_flight:
                 if not _is_answering(backend.listing(self.name).loaded_at, each):
-                    each.abort(ApiError(503, message, code="model_unloaded"))
+                    each.abort(reloaded())
         self._end_load("it was loaded again")
         self.state, self.load, self.cause = "loaded", Load(self.name, backend), None
 
@@ -166,6 +163,11 @@ class ServedModel:
         self.load.findings.clear_all(why)
         if self.load.canary.task:
             self.load.canary.task.cancel()
+
+
+def reloaded() -> ApiError:
+    message = "The model was unloaded and loaded again while this request ran. Send it again."
+    return ApiError(503, message, code="model_unloaded")
 
 
 def _is_answering(loaded_at: str, sent: Sent) -> bool:

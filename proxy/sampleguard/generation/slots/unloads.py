@@ -17,7 +17,7 @@ from sampleguard.codec import encode
 from sampleguard.errors import ApiError
 from sampleguard.sampling import Plan
 from sampleguard.upstream.monitor import Monitor
-from sampleguard.upstream.served import BARRED_FOR, Load, ServedModel
+from sampleguard.upstream.served import BARRED_FOR, Load, ServedModel, reloaded
 
 log = structlog.get_logger()
 
@@ -67,6 +67,8 @@ async def check_after(
             if load.was_dropped:  # By now the model may be loading again.
                 _bar(model, plan, cause)
                 return model.gone(cause, error)
+    if model.is_served and model.load is not load:
+        return reloaded()
     return error if model.is_served else model.gone(None, error)
 
 
