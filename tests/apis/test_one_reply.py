@@ -113,7 +113,7 @@ def message_from(documents):
 
 
 @given(replies())
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_one_reply_says_the_same_everywhere(events):
     whole, streamed = written(CHAT, events)
     ChatCompletion.model_validate(whole.json)

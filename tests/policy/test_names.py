@@ -142,7 +142,7 @@ def test_every_bundled_policy_has_a_release_that_gets_it():
 
 
 @pytest.mark.parametrize(("release", "expected"), PAIRS)
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_a_release_gets_its_policy_however_it_is_spelled_and_stored(release, expected):
     spelled = [spell(release) for spell in SPELLINGS]
     pick = random.Random(release).choice

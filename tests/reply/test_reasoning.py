@@ -10,7 +10,7 @@ BOTH_WAYS = pytest.mark.parametrize("streamed", [False, True])
 
 
 @pytest.mark.parametrize("case", reasoning_cases(), ids=lambda case: case["name"])
-@pytest.mark.sweep
+@pytest.mark.slow
 async def test_each_agreed_case_passes_cut_at_every_point(pair, case):
     upstream, caller = await pair(model=case["model"])
     raw, finish = case["raw"], "length" if case["cut"] else "stop"

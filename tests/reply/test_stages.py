@@ -39,7 +39,7 @@ def marked_text(draw):
 
 @settings(max_examples=2000)
 @given(marked_text(), st.booleans(), CUTS)
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_streamed_equals_unstreamed_and_no_text_is_lost(marked, prefilled, points):
     name, text = marked
     whole = split(name, prefilled).feed(Delta(content=text, finish="length"), last=True)

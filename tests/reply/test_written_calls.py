@@ -63,7 +63,7 @@ def calls_of(template, special):
 @pytest.mark.parametrize(("template", "special"), KINDS)
 @settings(max_examples=60)
 @given(data=st.data(), points=CUTS)
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_calls_written_by_a_real_template_are_read_back(template, special, data, points):
     calls = data.draw(calls_of(template, special))
     text = written(template, special, calls)
@@ -89,7 +89,7 @@ def test_a_call_cut_by_the_limit_at_any_point_leaks_no_markup(template):
 
 @settings(max_examples=600)
 @given(st.lists(st.sampled_from(WORDS), max_size=12), st.sampled_from(["stop", "length"]), CUTS)
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_broken_markup_reads_the_same_however_it_is_cut_and_loses_nothing(words, finish, points):
     text = "".join(words)
     reply = read([text], finish)

@@ -80,7 +80,7 @@ WRONG_NAMES = dict(zip(MODELS, reversed(MODELS.values()), strict=True))
         (FURTHER, "nothing", ALIASES, (0, 0.06), 0.94),
     ],
 )
-@pytest.mark.sweep
+@pytest.mark.slow
 async def test_everyday_conversations(
     server, proxy, session, tmp_path, conversations, known, names, fatal, answered
 ):
@@ -139,7 +139,7 @@ BODIES = st.fixed_dictionaries(
 
 @settings(max_examples=60)
 @given(BODIES)
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_whatever_a_caller_sends_is_refused_or_renders(body):
     for name in MODELS:
         profile = Profile(template=template_named(name), sees_images=False)

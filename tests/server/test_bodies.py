@@ -81,7 +81,7 @@ VALUES = st.recursive(
 
 
 @given(VALUES, st.integers(1, 9), st.sampled_from(["utf-8", "utf-16", "utf-32"]))
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_the_count_is_right_wherever_the_body_is_cut(value, size, encoding):
     def count(value):
         inner = value.values() if isinstance(value, dict) else value

@@ -179,9 +179,9 @@ async def test_a_model_walks_through_its_states_while_requests_are_under_way(
     state, calls, close = "loaded", [], {"Connection": "close"}
     model, other = (caller.proxy.core.monitor.models[name] for name in ("smol", "other"))
     loads, others_load = [model.load], other.load
-    for at in range(25):
+    for _ in range(25):
         for name in rng.choices(["smol", "smol", "other"], k=3):
-            fields = {"model": name, "user": f"{at}", "stream": rng.random() < 0.5}
+            fields = {"model": name, "user": f"{rng.random()}", "stream": rng.random() < 0.5}
             calls.append((name, asyncio.create_task(caller.chat(close, **fields))))
         await asyncio.sleep(rng.random() / 50)
         if rng.random() < 0.3:

@@ -45,6 +45,8 @@ class Backend(Fields, Prompts, Replies, LifeCycle, OldBackend):
     """The paths whose answers identify the server and list its models."""
     further_probes: tuple[str, ...] = ()
     """Paths that are asked for only once the server is known to be of this kind."""
+    version_at: tuple[str, str] = (MODELS, "")
+    """The probe and the key that give its version."""
 
     default_prefix: str = "/v1"
     other_routes: tuple[str, ...] = ()
@@ -102,14 +104,14 @@ class Backend(Fields, Prompts, Replies, LifeCycle, OldBackend):
 
     @classmethod
     def read(cls, answers: Answers) -> Snapshot:
+        version = as_text(answers[cls.version_at[0]].body.get(cls.version_at[1])) or None
         for path in Backend.probes:
             if (found := listed(answers[path])) is not None:
                 models = {
                     as_text(model.get("id")): cls.read_model(model, answers) for model in found
                 }
-                prefix = path.removesuffix("/models")
-                return Snapshot(prefix=prefix, models=models, health_paths=(path,))
-        return Snapshot(wants_key=answers[MODELS].status in (401, 403))
+                return Snapshot(version, path.removesuffix("/models"), models, health_paths=(path,))
+        return Snapshot(version, wants_key=answers[MODELS].status in (401, 403))
 
     @classmethod
     def read_model(cls, entry: Json, answers: Answers) -> Model:

@@ -1,7 +1,6 @@
 """llama.cpp's llama-server. It clamps what is out of range, so it has few ranges."""
 
 import zlib
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -27,6 +26,7 @@ class LlamaCpp(Backend):
     name = title = "llama.cpp"
     probes = (MODELS, _PROPS)
 
+    version_at = (_PROPS, "build_info")
     native_routes = ("/completions",)
     ignores = {**Backend.ignores, "messages": NOT_IN_MESSAGES}
     ranges = {"max_tokens": Range(-1, 2**31 - 1)}
@@ -39,6 +39,7 @@ class LlamaCpp(Backend):
     budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")
     get_needs_auth = True
 
+    turns_thinking_on = True
     splits_reasoning = True
     stops = "itself"
     closes_after_stream = True
@@ -57,8 +58,7 @@ class LlamaCpp(Backend):
     @classmethod
     def read(cls, answers: Answers) -> Snapshot:
         props = answers[_PROPS].body
-        version, slots = as_text(props.get("build_info")), as_count(props.get("total_slots"))
-        snapshot = replace(super().read(answers), version=version or None, slots=slots or 1)
+        snapshot = replace(super().read(answers), slots=as_count(props.get("total_slots")) or 1)
         if "model_path" not in props:
             return snapshot
         return replace(snapshot, health_paths=(*snapshot.health_paths, _PROPS))
@@ -90,11 +90,6 @@ class LlamaCpp(Backend):
             template=as_text(props.get("chat_template")) or None,
             tokens={name: as_text(props.get(name)) for name in ("bos_token", "eos_token")},
         )
-
-    def thinks_unasked(
-        self, body: Json, model: str = "", lineage: Sequence[str] = ()
-    ) -> bool | None:
-        return True
 
     def without_prompt_cache(self) -> Json:
         return {"cache_prompt": False}

@@ -1,8 +1,6 @@
 """Ollama's /v1 routes. Its native ones pass through."""
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import replace
 
 from sampleguard.backends.base import Backend
 from sampleguard.backends.fields import NOT_IN_MESSAGES, Range, fields
@@ -13,7 +11,6 @@ from sampleguard.backends.snapshot import (
     Description,
     Model,
     Question,
-    Snapshot,
 )
 from sampleguard.codec import Json, as_count, as_object, as_text
 
@@ -32,6 +29,7 @@ class Ollama(Backend):
     name = "ollama"
     title = "Ollama"
     probes = (MODELS, _VERSION)
+    version_at = (_VERSION, "version")
 
     ignores = {
         "chat": _IGNORED,
@@ -48,6 +46,7 @@ class Ollama(Backend):
     history_reasoning = "reasoning"
     renders_as = "its own"
 
+    turns_thinking_on = True
     splits_reasoning = True
     stops = "itself"
 
@@ -61,11 +60,6 @@ class Ollama(Backend):
     @classmethod
     def recognises(cls, answers: Answers) -> bool:
         return list(answers[_VERSION].body) == ["version"]
-
-    @classmethod
-    def read(cls, answers: Answers) -> Snapshot:
-        version = as_text(answers[_VERSION].body.get("version"))
-        return replace(super().read(answers), version=version or None)
 
     @classmethod
     def read_model(cls, entry: Json, answers: Answers) -> Model:
@@ -94,11 +88,6 @@ class Ollama(Backend):
                 if name in _RESTORED and (name, value) != ("seed", -1)
             },
         )
-
-    def thinks_unasked(
-        self, body: Json, model: str = "", lineage: Sequence[str] = ()
-    ) -> bool | None:
-        return True
 
 
 def _numbers(parameters: str) -> dict[str, float]:

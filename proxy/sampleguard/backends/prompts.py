@@ -13,6 +13,7 @@ class Prompts:
     """The key under which it reads the reasoning of past turns."""
     renders_as: Literal["transformers", "flattened", "its own"] = "transformers"
     """How messages reach the chat template: see sampling/conversation/rendering.py. """
+    turns_thinking_on: bool = False
     decodes_images: bool = False
     """It hands images to Pillow and the pipeline unchecked, and drops those that it cannot read."""
     checks_context: bool = True
@@ -28,4 +29,4 @@ class Prompts:
 
         `lineage` is the model's architecture or, where that is unknown, the names of its policies.
         """
-        return None
+        return self.turns_thinking_on or None

@@ -1,7 +1,6 @@
 """vLLM, from its source."""
 
 import secrets
-from dataclasses import replace
 
 from sampleguard.backends.base import Backend
 from sampleguard.backends.fields import (
@@ -12,7 +11,7 @@ from sampleguard.backends.fields import (
     Range,
     fields,
 )
-from sampleguard.backends.snapshot import MODELS, Answers, Model, Snapshot, listed, owned_by
+from sampleguard.backends.snapshot import MODELS, Answers, Model, listed, owned_by
 from sampleguard.codec import Json, as_count, as_text
 
 _VERSION = "/version"
@@ -22,6 +21,7 @@ class Vllm(Backend):
     name = "vllm"
     title = "vLLM"
     probes = (MODELS, _VERSION)
+    version_at = (_VERSION, "version")
 
     ignores = {**Backend.ignores, "responses": fields("n"), "messages": NOT_IN_MESSAGES}
     ranges = {
@@ -59,11 +59,6 @@ class Vllm(Backend):
         # With a key set, only /version answers.
         keyed = answers[MODELS].status == 401 and list(answers[_VERSION].body) == ["version"]
         return keyed or owned_by(answers[MODELS], "vllm")
-
-    @classmethod
-    def read(cls, answers: Answers) -> Snapshot:
-        version = as_text(answers[_VERSION].body.get("version"))
-        return replace(super().read(answers), version=version or None)
 
     @classmethod
     def read_model(cls, entry: Json, answers: Answers) -> Model:

@@ -99,22 +99,27 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
         raise
 
     if out_of_time:
-        second = await answer_from_notes(plan, "".join(notes), merger.spent)
-        merger.end_generation()
-        async with aclosing(inner(second, context)) as events:
+        async with aclosing(answer(inner, plan, context, "".join(notes), merger)) as events:
             async for event in events:
-                yield merger.take(event, *event.deltas)
+                yield event
     else:
-        for event in held:
+        for event in [*held, merger.end_generation()]:
             yield event
-    yield merger.end_generation()
 
 
-async def answer_from_notes(plan: Plan, notes: str, spent: int) -> Plan:
-    """The plan that asks for the answer with thinking off, within what is left of the limit."""
-    limit = {"max_tokens": max(plan.limit - spent, 1)} if plan.limit else {}
+async def answer(
+    inner: Generate, plan: Plan, context: Context, notes: str, merger: Merger
+) -> Events:
+    """Ask for the answer with thinking off, within what is left of the limit."""
+    limit = {"max_tokens": max(plan.limit - merger.spent, 1)} if plan.limit else {}
+    seed = {} if plan.sampling.seed is None else {"seed": plan.sampling.seed}
     request = amend(plan.request, body=_with_notes(plan.request.body, notes))
-    return await plan_again(amend(plan, request=request, answer_now=True), **limit)
+    second = await plan_for(request, seed | limit, answer_now=True)
+    merger.end_generation()
+    async with aclosing(inner(second, context)) as events:
+        async for event in events:
+            yield merger.take(event, *event.deltas)
+    yield merger.end_generation()
 
 
 def _with_notes(body: Json, notes: str) -> Json:

@@ -18,14 +18,12 @@ from sampleguard.sampling.fields import SPELLINGS
 _ABOUT_LENGTH = re.compile(r"max_\w*tokens|max.?tokens|length|context", re.IGNORECASE)
 
 
-def fit(inner: Generate, plan: Plan, context: Context) -> Events:
-    names = SPELLINGS["max_tokens"]
-    if plan.limit and all(plan.request.body.get(name) in (None, -1) for name in names):
-        return _again_without_limit(inner, plan, context)
-    return inner(plan, context)
+def is_ours(plan: Plan) -> bool:
+    given = (plan.request.body.get(name) for name in SPELLINGS["max_tokens"])
+    return bool(plan.limit) and all(value in (None, -1) for value in given)
 
 
-async def _again_without_limit(inner: Generate, plan: Plan, context: Context) -> Events:
+async def fit(inner: Generate, plan: Plan, context: Context) -> Events:
     try:
         async with aclosing(inner(plan, context)) as events:
             async for event in events:

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from sampleguard.events import Delta, Event, Usage
-from sampleguard.generation.fanout import Merger, answer_from_notes
+from sampleguard.generation import fanout
 from sampleguard.generation.middleware import Context, Events, Faults, Generate
 from sampleguard.generation.stages import choices_in
 from sampleguard.reply.choices import Choices
@@ -65,7 +65,7 @@ def can_answer(plan: Plan, spent: int) -> bool:
 
 
 async def answer(inner: Generate, plan: Plan, context: Context) -> Events:
-    merger, notes = Merger(), []
+    merger, notes = fanout.Merger(), []
     answering = looped = False
     async with aclosing(inner(plan, context)) as events:
         async for event in events:
@@ -80,9 +80,7 @@ async def answer(inner: Generate, plan: Plan, context: Context) -> Events:
             elif delta.reasoning:
                 yield unfinished
     if looped:
-        second = await answer_from_notes(plan, without_repeats("".join(notes)), merger.spent)
-        merger.end_generation()
-        async with aclosing(inner(second, context)) as events:
+        thought = without_repeats("".join(notes))
+        async with aclosing(fanout.answer(inner, plan, context, thought, merger)) as events:
             async for event in events:
-                yield merger.take(event, *event.deltas)
-        yield merger.end_generation()
+                yield event

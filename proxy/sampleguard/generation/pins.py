@@ -20,16 +20,15 @@ from multidict import CIMultiDict
 from sampleguard.apis.reading import Reader
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError, refusal
-from sampleguard.events import Event, Note, gather, join
+from sampleguard.events import Event, Note, gather
 from sampleguard.generation.middleware import Context, Events, Generate
-from sampleguard.generation.watching import Transcript
 from sampleguard.policy.schema import Reasoning
 from sampleguard.sampling import Plan
 from sampleguard.store import Key, Store, StoreError
 from sampleguard.upstream.credentials import Credentials, fingerprint
 from sampleguard.upstream.headers import cors_in
 from sampleguard.upstream.monitor import Monitor
-from sampleguard.watch.faults import UNUSABLE, faults_of
+from sampleguard.watch.faults import UNUSABLE
 
 log = structlog.get_logger()
 
@@ -154,21 +153,10 @@ class Pins:
         sound = (
             all(delta.finish in _WHOLE for delta in reply.deltas)
             and any(d.content.strip() or d.reasoning.strip() or d.calls for d in reply.deltas)
-            and not _has_fault(plan, events)
-            and {"call_as_text", "loop"}.isdisjoint(f for note in notes for f in note.faults)
+            and UNUSABLE.isdisjoint(f for note in notes for f in note.faults)
             and not findings.confirmed("degenerate")
         )
         return Answer(body, streamed, cors), sound
-
-
-def _has_fault(plan: Plan, events: list[Event]) -> bool:
-    transcript = Transcript()
-    for event in events:
-        transcript.add(event)
-    return any(
-        UNUSABLE.intersection(faults_of(reply, transcript.tokens_of(reply), plan.request.body))
-        for reply in map(join, transcript.choices.values())
-    )
 
 
 def key_of(plan: Plan, who: str) -> Key:

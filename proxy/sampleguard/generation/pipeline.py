@@ -57,7 +57,7 @@ class Pipeline:
             (partial(watch, monitor=monitor), not context.probe),
             (loops.cut, stops_loops),
             (partial(replies.repair, habits=monitor.model(request.model).load.thinks), rewritten),
-            (limits.fit, request.backend.refuses_long_limit and not plan.verbatim),
+            (limits.fit, request.backend.refuses_long_limit and limits.is_ours(plan)),
         )
         generate: Generate = owner.send
         for wrapper, needed in reversed(middleware):

@@ -119,8 +119,7 @@ def _by_rendering(draft: Draft, template: ChatTemplate, body: Json) -> tuple[Jso
 
 def _by_rules(draft: Draft, body: Json) -> Json:
     backend, settings = draft.backend, draft.policy.settings
-    roles = settings.template.roles
-    if roles and not backend.checks_messages:
+    if (roles := settings.template.roles) and not backend.checks_messages:
         for at, message in enumerate(body["messages"]):
             if message["role"] not in (*roles, *SYSTEM, "tool"):
                 raise _refuse(
