@@ -102,6 +102,8 @@ def variable(name, query):
 
 
 GRAVE = series("finding", 'level="confirmed"', 'kind!="greedy_drift"')
+WRONG = 'kind=~"miscomputed|degenerate"'
+SURELY_WRONG = series("finding", 'level="confirmed"', WRONG)
 ROWS = {
     "Is sampling healthy?": [
         tiles(
@@ -109,7 +111,15 @@ ROWS = {
             "Broken: a confirmed finding. Warning: a suspicion, or greedy drift.",
             {"{{model}}": f"max by (model) (2 * {GRAVE} or {series('finding')})"},
             [("Healthy", "green"), ("Warning", "orange"), ("Broken", "red")],
-            span=10,
+            span=6,
+        ),
+        tiles(
+            "Wrong output, by model",
+            "The model is miscomputed, or its output is dead. `sampleguard doctor --cure` looks "
+            "for the settings that cure it.",
+            {"{{model}}": f"max by (model) (2 * {SURELY_WRONG} or {series('finding', WRONG)})"},
+            [("None found", "green"), ("Suspected", "orange"), ("Confirmed", "red")],
+            span=6,
         ),
         tiles(
             "Findings",
@@ -120,7 +130,7 @@ ROWS = {
                 "No proxy is scraped": f"2 * {NO_PROXY}",
             },
             [("None", "green"), ("Warning", "orange"), ("Critical", "red")],
-            span=10,
+            span=8,
         ).no_value("None"),
         tiles(
             "Servers",

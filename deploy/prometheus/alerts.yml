@@ -20,6 +20,12 @@ groups:
         annotations:
           summary: "{{ $labels.model }} on {{ $labels.instance }} writes no text, or only symbols."
           runbook: docs/monitoring.md#sampleguarddegenerate
+      - alert: SampleguardMiscomputed
+        expr: sampleguard_finding{kind="miscomputed", level="confirmed"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} is computed wrongly."
+          runbook: docs/monitoring.md#sampleguardmiscomputed
       - alert: SampleguardModelUnloaded
         expr: sampleguard_finding{kind="model_unloaded", level="confirmed"} == 1
         labels: {severity: critical}

@@ -33,7 +33,7 @@ class Core:
         self.settings = settings
         self.policies = Policies(library)
         self.client = client = Client(Address.parse(settings.upstream), settings.upstream_key)
-        self.monitor = monitor = Monitor(client, settings.backend)
+        self.monitor = monitor = Monitor(client, settings)
         self.queue = Queue(settings)
         self.profiles = Profiles(client, monitor, self.policies, folders)
         self.reloads = Reloads(settings, client, monitor, folders)

@@ -12,6 +12,9 @@ Kind: TypeAlias = Literal[
 ]
 
 
+RECALL_TOKENS = 4096
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     upstream: str

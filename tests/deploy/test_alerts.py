@@ -37,6 +37,7 @@ FIRING = [
     ("SampleguardFrozen", "critical", 10, finding("frozen")),
     ("SampleguardSeedIgnored", "critical", 10, finding("seed_ignored")),
     ("SampleguardDegenerate", "critical", 10, finding("degenerate")),
+    ("SampleguardMiscomputed", "critical", 10, finding("miscomputed")),
     ("SampleguardModelUnloaded", "critical", 10, finding("model_unloaded")),
     ("SampleguardStalled", "critical", 10, finding("stalled")),
     ("SampleguardGreedyDrift", "warning", 10, finding("greedy_drift")),

@@ -33,6 +33,7 @@ def runs(log):
         (models.fixed_seed, {"frozen": "confirmed"}),
         (models.ignores_seeds, {"seed_ignored": "confirmed"}),
         (models.nan_logits, {"degenerate": "confirmed"}),
+        (models.miscomputed, {"miscomputed": "confirmed"}),
     ],
 )
 async def test_one_callers_request_is_enough_for_a_verdict(watched, runs, script, expected):
@@ -41,7 +42,7 @@ async def test_one_callers_request_is_enough_for_a_verdict(watched, runs, script
     await runs(1)
     assert await caller.findings() == expected
     assert len(upstream.probes) <= (10 if expected else 6)
-    assert {probe["max_tokens"] for probe in upstream.probes} == {24}
+    assert max(probe["max_tokens"] for probe in upstream.probes) <= (64 if expected else 24)
 
 
 async def test_callers_are_told_of_the_settings_that_are_dead(watched, runs):
@@ -60,7 +61,7 @@ async def test_the_policy_does_not_reach_the_probes(watched, runs):
     await runs(1)
     assert await caller.findings() == {}
     assert [probe["temperature"] for probe in upstream.probes] == [1, 2, 2, 2, 2, 2]
-    assert not any(probe["chat_template_kwargs"]["enable_thinking"] for probe in upstream.probes)
+    assert not any(each["chat_template_kwargs"]["enable_thinking"] for each in upstream.probes[1:])
 
 
 async def test_a_false_suspicion_is_cleared_and_its_prompt_does_not_raise_it_again(
@@ -136,3 +137,27 @@ async def test_a_reload_is_probed_at_once_until_the_budget_is_spent(watched, run
         await caller.chat()
     assert await caller.findings() == {}
     assert len(upstream.probes) == 9 + 6  # A third run would pass 16.
+
+
+async def test_a_routine_run_waits_for_a_pause_and_stops_when_a_caller_comes(
+    watched, runs, monkeypatch
+):
+    monkeypatch.setattr(canary, "ROUTINE", 0)
+    monkeypatch.setattr(canary, "PAUSE", 0.6)
+    upstream, caller = await watched(models.healthy, "openarc")
+    await caller.chat()
+    await runs(1)
+    for _ in range(8):  # An agent at work.
+        await caller.chat()
+        await asyncio.sleep(0.1)
+    assert len(upstream.probes) == 6
+    upstream.script = gated(gate := asyncio.Event(), models.healthy)
+    await until(lambda: upstream.busy)
+    call = asyncio.create_task(caller.chat())
+    await until(lambda: caller.proxy.core.queue.waiting)
+    gate.set()
+    await call
+    for _ in range(3):
+        await caller.chat()
+    assert len(upstream.probes) == 7
+    await runs(2)

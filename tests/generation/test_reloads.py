@@ -189,3 +189,15 @@ async def test_without_the_flag_all_are_told_the_cause_and_the_command(start, lo
 )
 def test_the_class_of_a_cause(said, cause):
     assert cause_of(ApiError(500, f"Generation failed: {said}", code="upstream_error")) == cause
+
+
+async def test_a_reload_keeps_a_cure(start):
+    upstream, caller, gate = await start()
+    cured = LOAD | {"runtime_config": {"ATTENTION_BACKEND": "SDPA"}}
+    upstream.openarc.unload("smol")
+    upstream.openarc.operate("/openarc/load", cured)
+    await caller.proxy.core.monitor.look_afresh()
+    gate.set()
+    await caller.chat(messages=FATAL)
+    assert (await caller.chat()).content == "Twelve."
+    assert upstream.openarc.operations == [("load", cured)] * 2

@@ -114,6 +114,7 @@ def test_the_demo_shows_the_faults_and_their_cure(smollm2):
     shown = " ".join(result.stdout.split())
     assert "randomness | broken: 1 distinct of 5 | works: 5 distinct of 5 |" in shown
     assert "seed | works: each of 2 seeds repeats | works: each of 2 seeds repeats |" in shown
+    assert "| recall | works: " in shown
     assert "greedy | broken: HTTP 500: OpenVINO GenAI refused it | works" in shown
 
 
@@ -149,3 +150,12 @@ async def test_a_pinned_seed_repeats_on_a_pipeline_that_ignores_seeds(engine, pr
             async with (await proxy(url, policy, backend="genai")).sdk() as sdk:
                 texts = {await text(sdk, at == 1, temperature=1.2, seed=7) for at in range(3)}
             assert len(texts) == distinct
+
+
+async def test_a_real_model_that_is_computed_wrongly_is_confirmed(smollm2, proxy, tmp_path):
+    from tests.support import pipelines
+
+    async with pipelines.serve(pipelines.with_wrong_rotation(tmp_path)) as url:
+        caller = await proxy(url, backend="genai", no_canary=False)
+        assert (await caller.chat(max_tokens=12, temperature=0)).content.strip()
+        assert await until(caller.findings, timeout=300) == {"miscomputed": "confirmed"}

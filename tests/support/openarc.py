@@ -117,6 +117,7 @@ class OpenArc:
             self._entries[model]["status"] = "failed"
             return 500
         self.load(model)
+        self._entries[model] |= {k: body[k] for k in ("device", "runtime_config") if k in body}
         return 200
 
     def reload(self, model):

@@ -57,6 +57,17 @@ def with_one_token(folder, token):
     return _altered(folder / f"token-{vocabulary[token]}.gguf", alter)
 
 
+def with_wrong_rotation(folder):
+    """The halves of each rotary head are not interleaved, as a careless converter leaves them."""
+
+    def alter(name, weights):
+        if not name.endswith(("attn_q.weight", "attn_k.weight")):
+            return weights
+        return weights.reshape(-1, 32, 2, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
+
+    return _altered(folder / "rotation.gguf", alter)
+
+
 class DeadWhenLong:
     """Gives prompts of over 1,000 characters to the dead pipeline."""
 
@@ -64,7 +75,7 @@ class DeadWhenLong:
         self._healthy, self._dead = healthy, dead
 
     def generate(self, body, write):
-        long = len(str(body["messages"])) > 1000
+        long = len(str(body.get("prompt") or body["messages"])) > 1000
         return (self._dead if long else self._healthy).generate(body, write)
 
 

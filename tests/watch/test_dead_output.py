@@ -93,8 +93,11 @@ async def test_dead_output_is_not_pinned(pair):
     assert len(upstream.bodies) == 2
 
 
-async def test_a_fault_of_long_prompts_outlives_the_canary_and_short_prompts(pair, log):
+async def test_a_fault_of_long_prompts_that_cannot_be_tested_outlives_short_ones(pair, log):
     def script(body):
+        if words := models.listed_words(body):  # The server refuses a long one.
+            short = models.prompt_tokens(body) < 99
+            return models.answers(body, " ".join(words)) if short else document({}, 400)
         size = len(body["messages"][0]["content"])
         reply = json.loads((DEAD["marks"] if size > 3000 else models.healthy)(body).pieces[0])
         reply["usage"]["prompt_tokens"] = size

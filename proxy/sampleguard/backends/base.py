@@ -63,6 +63,8 @@ class Backend(Fields, Prompts, Replies, LifeCycle, OldBackend):
 
     remedies: Mapping[str, str] = {}
     """By kind of finding, where the general advice would be too vague. `{model}` is filled in."""
+    settings_to_try: tuple[str, ...] = ("a higher precision", "another device")
+    """For a model that is computed wrongly, in this server's own spelling."""
 
     def __init__(self, answers: Answers | None = None, prefix: str | None = None) -> None:
         """With no answers, this is the newest version of the kind, and has no known models.

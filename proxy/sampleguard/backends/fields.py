@@ -48,6 +48,8 @@ class Fields:
     other_names: frozenset[str] | None = None
     """Other field names that it reads on chat. None if unknown: the caller's name is then kept."""
     greedy: Mapping[str, float] = {"temperature": 0}
+    plain_sampling: Json = {}
+    """What turns off samplers of its own that would keep a model from repeating a text."""
     top_k_off: int = -1
     seeds: Range = ANYTHING
     seed_costs_speed: bool = False

@@ -33,6 +33,7 @@ class LlamaCpp(Backend):
     names = {"repetition_penalty": "repeat_penalty"}
     other_names = fields("n_predict")  # Older builds ignore max_completion_tokens.
     seeds = Range(0, 2**32 - 2)  # The next one means "random".
+    plain_sampling = {"dry_multiplier": 0}
     takes_n = False
     any_name = True
     own_efforts = {"responses": ALL_EFFORTS}
@@ -44,6 +45,11 @@ class LlamaCpp(Backend):
     stops = "itself"
     closes_after_stream = True
 
+    settings_to_try = (
+        "--flash-attn off",
+        "--cache-type-k f16 --cache-type-v f16",
+        "--device none, to see whether it is right on the CPU",
+    )
     remedies = {
         "greedy_drift": (
             "Set `reproducible` in the model's policy, or start llama-server with "

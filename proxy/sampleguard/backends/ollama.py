@@ -50,6 +50,11 @@ class Ollama(Backend):
     splits_reasoning = True
     stops = "itself"
 
+    settings_to_try = (
+        "OLLAMA_FLASH_ATTENTION=0",
+        "OLLAMA_KV_CACHE_TYPE=f16",
+        "`PARAMETER num_gpu 0` in the Modelfile, to see whether it is right on the CPU",
+    )
     remedies = {
         "greedy_drift": (
             "Ollama's prompt cache cannot be turned off: set `reproducible: pinned` in the "

@@ -1,6 +1,7 @@
 """OpenArc, as measured on 2.0.5. Any exception during generation unloads its model."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 
 from sampleguard.apis.chat_body import forces_call, template_kwargs
@@ -210,7 +211,9 @@ def _features(answer: Answer) -> frozenset[str] | None:
 
 
 def _model(details: Json) -> Model:
-    precision = as_object(details.get("runtime_config")).get("INFERENCE_PRECISION_HINT")
+    config = as_object(details.get("runtime_config"))
+    precision = config.get("INFERENCE_PRECISION_HINT")
+    limit = re.search(r"MAX_PROMPT_LEN\W+(\d{1,9})", str(config))  # It can be nested.
     loaded_at, device = as_text(details.get("time_loaded")), as_text(details.get("device"))
     return Model(
         loaded_at,
@@ -220,6 +223,8 @@ def _model(details: Json) -> Model:
         context=as_count(details.get("context_window")) or None,
         dialect=as_text(details.get("tool_call_parser", AUGUST)) or NO_PARSER,
         defaults=as_object(as_object(details.get("model_config_blocks")).get("sampler_config")),
+        runtime_config=config,
+        longest_prompt=(int(limit[1]) if limit else 1024) if "NPU" in device.upper() else None,
     )
 
 

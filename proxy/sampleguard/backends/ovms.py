@@ -1,12 +1,13 @@
 """OpenVINO Model Server, from its source at 2025.0 to 2026.3."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 from sampleguard.backends.base import Backend, Caution
 from sampleguard.backends.fields import BELOW_ONE, PENALTY, POSITIVE, Range, fields
-from sampleguard.backends.genai import NAN_REMEDY, GenAI
+from sampleguard.backends.genai import CURES, NAN_REMEDY, GenAI
 from sampleguard.backends.snapshot import Answers, Snapshot, owned_by
 from sampleguard.codec import as_text
 
@@ -53,6 +54,11 @@ class Ovms(Backend):
 
     stops = "echoing"
 
+    settings_to_try = (
+        "--pipeline_type LM, or VLM for a vision model (in graph.pbtxt: pipeline_type)",
+        *(f"--plugin_config '{json.dumps(each)}'" for each in CURES[1:]),
+        "--target_device CPU, to see whether it is right there",
+    )
     remedies = {
         "frozen": "An EAGLE3 draft model forces greedy decoding: serve the model without it.",
         "seed_ignored": (

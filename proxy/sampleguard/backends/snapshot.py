@@ -44,6 +44,9 @@ class Model:
     """The hub id or the path from which it was loaded."""
     revision: str = ""
     """Any text that changes when the model is replaced under the same name."""
+    runtime_config: Json | None = None
+    longest_prompt: int | None = None
+    """The device's own limit."""
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,12 @@ class Vllm(Backend):
 
     stops = "itself"
 
+    settings_to_try = (
+        "--no-enable-prefix-caching",
+        "--kv-cache-dtype auto",
+        "--enforce-eager",
+        "--dtype float32",
+    )
     remedies = {
         "greedy_drift": (
             "Set `reproducible` in the model's policy, or start vLLM with VLLM_BATCH_INVARIANT=1."

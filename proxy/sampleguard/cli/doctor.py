@@ -3,7 +3,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from sampleguard.settings import Kind, Settings
+from sampleguard.errors import SetupError
+from sampleguard.settings import RECALL_TOKENS, Kind, Settings
 
 
 def doctor(
@@ -15,10 +16,12 @@ def doctor(
     models: Annotated[Path | None, Parameter(env_var="SAMPLEGUARD_MODELS")] = None,
     upstream_key: Annotated[str | None, Parameter(env_var="SAMPLEGUARD_UPSTREAM_KEY")] = None,
     json: bool = False,
+    recall_tokens: int = RECALL_TOKENS,
+    cure: bool = False,
 ) -> int:
-    """Test which sampling settings really take effect, bare and behind the proxy.
+    """Test whether a model is computed rightly, and which sampling settings take effect.
 
-    Exits with 1 if an essential one is broken behind the proxy, and 2 if it could not run.
+    Exits with 1 if an essential check is broken behind the proxy, and 2 if it could not run.
 
     Parameters
     ----------
@@ -36,12 +39,19 @@ def doctor(
         The server's API key.
     json
         Print JSON in place of the table.
+    recall_tokens
+        The longest prompt with which the model's recall is tested.
+    cure
+        Look for the settings that cure wrong output. On OpenArc this loads the model again.
     """
     from json import dumps
 
+    from sampleguard.doctor import cure as curing
     from sampleguard.doctor import display
     from sampleguard.server import process
 
+    if not 64 <= recall_tokens <= 1 << 20:
+        raise SetupError(f"--recall-tokens must be from 64 to {1 << 20}, not {recall_tokens}")
     settings = Settings(
         upstream=upstream,
         backend=backend,
@@ -49,7 +59,11 @@ def doctor(
         models=models,
         upstream_key=upstream_key,
     )
-    report = process.run(display.consult(settings, model), "critical")
+    if cure:
+        treatment = process.run(curing.cure(settings, model, recall_tokens), "critical")
+        print(dumps(treatment.as_json(), indent=2) if json else treatment.as_text())
+        return int(not treatment.sound)
+    report = process.run(display.consult(settings, model, recall_tokens), "critical")
     if json:
         print(dumps(report.as_json(), indent=2))
     else:

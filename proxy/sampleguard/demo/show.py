@@ -29,7 +29,7 @@ async def demo(model: Path | None, device: str, listen: str, *, once: bool) -> N
         settings = Settings(upstream=bare, backend="genai")
         async with running(replace(settings, listen=listen)) as proxy:
             # This server outlives a failed request, so the pipeline's own error can be shown.
-            report = await display.consult(settings, name, spare=False)
+            report = await display.consult(settings, name, 256, spare=False)
             console.print(f'Five times, at temperature 2: "{PROMPTS[0]}"\n', style="bold")
             console.print(_samples(report))
             console.line()

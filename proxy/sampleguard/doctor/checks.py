@@ -28,13 +28,12 @@ async def sane_output(subject: Subject) -> Result:
     dead = await dead_output(subject.ask, _STEADY, reply)
     may_be_hidden = subject.thinks_unasked and not (reply.text or reply.ended_at_once)
     if dead and not (may_be_hidden and (await subject.ask(_HOT)).text == ""):
-        symptom, seen = dead
-        return Result("broken", seen, symptom=symptom)
+        return Result("broken", dead.evidence.rstrip(".").lower(), finding=dead)
     return Result("works", "it writes text") if reply.text else Result("inconclusive", "no text")
 
 
 async def randomness(subject: Subject) -> Result:
-    replies = [await subject.recall(_HOT, run=run) for run in range(5)]
+    replies = [await subject.once(_HOT, run=run) for run in range(5)]
     count = distinct(replies)
     texts = [reply.text for reply in replies]
     return Result("works" if count > 1 else "broken", f"{count} distinct of 5", texts)
@@ -107,8 +106,8 @@ async def changes(
     """
     tried = 0
     for base in bases or [_STEADY, _HOT | {"seed": subject.seeds[0], "max_tokens": 32}]:
-        control = await subject.recall(base)
-        if control.text != (await subject.recall(base, run=1)).text:
+        control = await subject.once(base)
+        if control.text != (await subject.once(base, run=1)).text:
             continue
         for extreme in extremes:
             tried += 1
@@ -120,9 +119,9 @@ async def changes(
 
 
 async def stop(subject: Subject) -> Result:
-    text = (await subject.recall(_STEADY)).reply.content
+    text = (await subject.once(_STEADY)).reply.content
     marker = text[len(text) // 2 :].strip()[:4]
-    if len(text) < 8 or text != (await subject.recall(_STEADY, run=1)).reply.content:
+    if len(text) < 8 or text != (await subject.once(_STEADY, run=1)).reply.content:
         return Result("inconclusive", "no answer repeats, so there is no control")
     for stream in (False, True):
         reply = await subject.ask(_STEADY | {"stop": [marker], "stream": stream})
@@ -137,7 +136,7 @@ async def choices(subject: Subject) -> Result:
 
 
 async def max_tokens(subject: Subject) -> Result:
-    long, short = await subject.recall(_STEADY), await subject.recall(_STEADY | {"max_tokens": 3})
+    long, short = await subject.once(_STEADY), await subject.once(_STEADY | {"max_tokens": 3})
     if short.tokens > 4 or (not short.tokens and len(short.text) > 60):
         return Result("broken", f"3 gave {short.tokens or 'many more'} tokens")
     if len(short.text) >= len(long.text):
@@ -148,7 +147,7 @@ async def max_tokens(subject: Subject) -> Result:
 async def finish_reason(subject: Subject) -> Result:
     if subject.results["max_tokens"].verdict != "works":
         return Result("inconclusive", "no reply was cut")
-    cut = (await subject.recall(_STEADY | {"max_tokens": 3})).reply.finish == "length"
+    cut = (await subject.once(_STEADY | {"max_tokens": 3})).reply.finish == "length"
     return Result("works" if cut else "broken", f"a cut reply {'says' if cut else 'hides'} it")
 
 
@@ -168,7 +167,7 @@ async def streaming(subject: Subject) -> Result:
 
 
 async def drift(subject: Subject) -> Result:
-    alone = [await subject.recall(_STEADY, run=run) for run in range(2)]
+    alone = [await subject.once(_STEADY, run=run) for run in range(2)]
     if _heads(alone) > 1:
         return Result("inconclusive", "no request repeats, so there is no control")
     bodies = [_STEADY, _STEADY | chat(1), _STEADY, _STEADY]
@@ -179,7 +178,7 @@ async def drift(subject: Subject) -> Result:
 
 
 async def _by_seed(subject: Subject, fields: Json) -> list[ProbeReply]:
-    return await each_seed(subject.recall, fields, subject.seeds)
+    return await each_seed(subject.once, fields, subject.seeds)
 
 
 def _heads(replies: list[ProbeReply]) -> int:

@@ -1,4 +1,4 @@
-"""The doctor on a terminal: a progress bar, then a table fit to paste into a bug report."""
+"""The doctor on a terminal: its progress, then a table fit to paste into a bug report."""
 
 import sys
 from collections import defaultdict
@@ -6,12 +6,10 @@ from importlib.metadata import version
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
 from sampleguard.core import Core
-from sampleguard.doctor.checks import CHECKS
 from sampleguard.doctor.examine import Report, examine
 from sampleguard.doctor.subject import Result
 from sampleguard.policy import Library
@@ -20,26 +18,15 @@ from sampleguard.settings import Settings
 _COLOURS = {"works": "green", "broken": "bold red", "inconclusive": "yellow"}
 
 
-async def consult(settings: Settings, model: str | None, *, spare: bool = True) -> Report:
-    columns = (
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}"),
-    )
-    console = Console(stderr=True)
-    progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task = progress.add_task("", total=len(CHECKS))
-
-    def begin(name: str) -> None:
-        progress.update(task, description=name, completed=list(CHECKS).index(name))
-
+async def consult(
+    settings: Settings, model: str | None, tokens: int, *, spare: bool = True
+) -> Report:
     async with Core(settings, Library.load(settings.policies)) as core:
-        progress.start()
-        try:
-            return await examine(core, model, begin, spare=spare)
-        finally:
-            progress.live.stop()
+        return await examine(core, model, tokens, say, spare=spare)
+
+
+def say(progress: str) -> None:
+    print(progress, file=sys.stderr)
 
 
 def plain_console() -> Console:

@@ -8,7 +8,7 @@ from sampleguard.codec import Json, encode
 from sampleguard.generation.pipeline import Pipeline
 from sampleguard.generation.probing import thinking_off, without_rules
 from sampleguard.sampling import Plan, Request, as_asked, make_plan
-from sampleguard.watch.findings import Symptom
+from sampleguard.watch.findings import Finding
 from sampleguard.watch.probes import ProbeReply, chat, seeds
 
 Verdict: TypeAlias = Literal["works", "broken", "inconclusive"]
@@ -19,7 +19,7 @@ class Result:
     verdict: Verdict
     evidence: str
     replies: list[str] = field(default_factory=list)
-    symptom: Symptom | None = None
+    finding: Finding | None = None
 
 
 class Decided(Exception):
@@ -50,7 +50,7 @@ class Subject:
     async def ask(self, fields: Json, *, switch: bool = True) -> ProbeReply:
         return await self._pipeline.probe(self._plan(fields, switch))
 
-    async def recall(self, fields: Json, *, run: int = 0) -> ProbeReply:
+    async def once(self, fields: Json, *, run: int = 0) -> ProbeReply:
         """Ask once for each `run`: several experiments share their controls."""
         plan, key = self._plan(fields, True), (encode(fields), run)
         if key not in self._known:

@@ -1,13 +1,15 @@
 """When the canary runs, and how many requests it may send.
 
-Each load has a schedule, and at most one run at a time. A run starts when it is due and the model
-has answered a caller in the last two minutes, so the canary never loads a model that nobody uses.
-A run is due at once after a load or a new suspicion, 15 minutes after one that found a fault or
-failed, and otherwise every 6 hours. A run waits while the model's budget of requests is spent.
+Each load has a schedule, and at most one run at a time. A run starts only if the model has answered
+a caller in the last four minutes, so the canary never loads a model that nobody uses.
+
+A run is urgent after a load or a new suspicion. It lets callers go first for a few seconds, and
+then takes its turn with them. Any other run is due 15 minutes after one that found a fault or
+failed, and otherwise after 6 hours. It would evict the prompt cache, so it waits for a real pause,
+and stops as soon as a caller comes. Every run waits while the model's budget of requests is spent.
 """
 
 import asyncio
-import contextlib
 import math
 import time
 from dataclasses import dataclass
@@ -19,13 +21,14 @@ from sampleguard.apis import CHAT
 from sampleguard.codec import Json
 from sampleguard.errors import ApiError
 from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.probing import probe_plan
+from sampleguard.generation.probing import longest_prompt
 from sampleguard.generation.slots.queue import Queue
 from sampleguard.tasks import cancel_all
 from sampleguard.upstream.monitor import Monitor
 from sampleguard.upstream.served import Load, ServedModel
 from sampleguard.watch.canary import Verdict, run_canary
 from sampleguard.watch.probes import ProbeReply
+from sampleguard.watch.recall import RecallTest
 
 log = structlog.get_logger()
 
@@ -34,8 +37,9 @@ ROUTINE = 6 * 3600
 RECHECK = 900
 _FIRST_ROUND = 6
 _WAIT_FOR_IDLE = 5
+PAUSE = 90
 # Ollama drops a model after five idle minutes, and a probe after that would load it again.
-_IN_USE_FOR = 120
+_IN_USE_FOR = 240
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Canary:
                 for model in models.values():
                     schedule, now = model.load.canary, time.monotonic()
                     wanted = model.is_served and schedule.due <= now < model.used + _IN_USE_FOR
+                    wanted = wanted and (schedule.is_urgent or self._is_paused())
                     if wanted and not schedule.task and not _wait_for_budget(model, _FIRST_ROUND):
                         schedule.task = asyncio.create_task(self._run(model, model.load))
                 await asyncio.sleep(0.25)
@@ -62,11 +67,8 @@ class Canary:
 
     async def _run(self, model: ServedModel, load: Load) -> None:
         schedule = load.canary
+        due, patient_until = schedule.due, time.monotonic() + _WAIT_FOR_IDLE
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_WAIT_FOR_IDLE):
-                    while self._queue.running:
-                        await asyncio.sleep(0.05)
             seeded = schedule.seeded
             if seeded is None:
                 frozen = load.findings.get("frozen")
@@ -74,13 +76,19 @@ class Canary:
             request = await self._pipeline.request(CHAT, {"model": model.used_as})
             always_thinks = request.policy.settings.reasoning.thinks == "always"
             schedule.due, schedule.seeded = math.inf, None
-            ask = partial(self._ask, model)
-            verdict = await run_canary(ask, seeded=seeded, may_hide_text=always_thinks)
+            ask = partial(self._ask, model, patient_until if due == -math.inf else None)
+            long = max(
+                [load.passive.dead.long_prompt, *(each.tokens for each in load.findings.all())]
+            )
+            recall = RecallTest(ask, longest_prompt(request))
+            verdict = await run_canary(
+                ask, recall, seeded=seeded, may_hide_text=always_thinks, long=long
+            )
             _conclude(load, verdict, seeded=seeded)
             found = [finding.kind for finding in verdict.found]
             log.info("canary", model=model.name, found=found, refuted=verdict.refuted)
-        except _NotInUseError:
-            schedule.due = -math.inf
+        except _NotNowError:
+            schedule.due = min(schedule.due, due)
         except ApiError as error:
             locked_out = error.status in (401, 403)
             schedule.due = time.monotonic() + (ROUTINE if locked_out else RECHECK)
@@ -94,18 +102,27 @@ class Canary:
         finally:
             schedule.task = None
 
-    async def _ask(self, model: ServedModel, fields: Json) -> ProbeReply:
+    async def _ask(
+        self, model: ServedModel, patient_until: float | None, fields: Json
+    ) -> ProbeReply:
         if wait := _wait_for_budget(model, 1):
             await asyncio.sleep(wait)
-            if time.monotonic() > model.used + _IN_USE_FOR:
-                raise _NotInUseError
-        request = await self._pipeline.request(CHAT, {"model": model.used_as})
+        while patient_until and self._queue.running and time.monotonic() < patient_until:
+            await asyncio.sleep(0.05)
+        if time.monotonic() > model.used + _IN_USE_FOR and wait:
+            raise _NotNowError
+        if not (patient_until or self._is_paused()):
+            raise _NotNowError
         model.probed.append(time.monotonic())
-        return await self._pipeline.probe(probe_plan(request, fields))
+        return await self._pipeline.ask(model.used_as, fields)
+
+    def _is_paused(self) -> bool:
+        last = max(model.used for model in self._monitor.models.values())
+        return not self._queue.running and time.monotonic() > last + PAUSE
 
 
-class _NotInUseError(Exception):
-    """The run waited for so long that callers have stopped using its model."""
+class _NotNowError(Exception):
+    """A caller has come, or the run waited so long that callers have stopped using its model."""
 
 
 def _wait_for_budget(model: ServedModel, requests: int) -> float:
@@ -123,7 +140,9 @@ def _conclude(load: Load, verdict: Verdict, *, seeded: bool) -> None:
         load.passive.end_excuses()
     for finding in verdict.found:
         load.findings.report(finding)
+        schedule.tested[finding.kind] = (False, time.time())
     for kind in verdict.refuted:
+        schedule.tested[kind] = (True, time.time())
         if kind == "degenerate" and _keep_for_long_prompts(load, verdict):
             continue
         alike = seeded if kind == "frozen" else True
@@ -136,10 +155,10 @@ def _conclude(load: Load, verdict: Verdict, *, seeded: bool) -> None:
 
 
 def _keep_for_long_prompts(load: Load, verdict: Verdict) -> bool:
-    """The canary's prompt is short, so it cannot refute what only long prompts showed."""
+    """A probe cannot refute what only longer prompts showed."""
     load.passive.dead.see_probe_pass(verdict.prompt_tokens)
     if suspicion := load.passive.dead.suspicion():
         if load.findings.confirmed("degenerate"):
-            load.findings.clear("degenerate", "a short prompt gives text")
+            load.findings.clear("degenerate", "a shorter prompt gives text")
         load.findings.report(suspicion)
     return suspicion is not None

@@ -14,6 +14,7 @@ from sampleguard.generation.middleware import Context, Events, Faults, Generate
 from sampleguard.generation.stages import choices_in
 from sampleguard.reply.choices import Choices
 from sampleguard.sampling import Plan
+from sampleguard.watch.faults import turns_dead
 from sampleguard.watch.loops import LoopDetector, looping_passage, without_repeats
 
 
@@ -29,9 +30,10 @@ class _Cut:
         self._calling |= bool(delta.calls)
         if last or self._calling:
             return delta
-        if self._content.feed(delta.content) or self._reasoning.feed(delta.reasoning):
-            self._fault("loop")
-            return replace(delta, finish="length")
+        for detector, text in ((self._content, delta.content), (self._reasoning, delta.reasoning)):
+            if detector.feed(text):
+                self._fault("salad" if turns_dead(detector.tail, cut=True) else "loop")
+                return replace(delta, finish="length")
         return delta
 
 

@@ -154,7 +154,7 @@ class Pins:
             all(delta.finish in _WHOLE for delta in reply.deltas)
             and any(d.content.strip() or d.reasoning.strip() or d.calls for d in reply.deltas)
             and UNUSABLE.isdisjoint(f for note in notes for f in note.faults)
-            and not findings.confirmed("degenerate")
+            and not (findings.confirmed("degenerate") or findings.confirmed("miscomputed"))
         )
         return Answer(body, streamed, cors), sound
 

@@ -1,12 +1,13 @@
 """From a caller's body to a stream of events. The order of the middleware stands in `generate`."""
 
+import asyncio
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 
 from multidict import CIMultiDict
 
-from sampleguard.apis import CHAT, Api
+from sampleguard.apis import CHAT, COMPLETIONS, Api
 from sampleguard.codec import Json, as_text
 from sampleguard.generation import fanout, limits, loops, probing, replies, retries
 from sampleguard.generation.middleware import Context, Events, Generate
@@ -69,8 +70,16 @@ class Pipeline:
         await self._sender.credentials.screen(context.headers, context.query, request.backend, CHAT)
         return await tokens_in(request)
 
+    async def ask(self, model: str, fields: Json) -> ProbeReply:
+        """A probe with these fields, as raw text if they have a prompt."""
+        request = await self.request(COMPLETIONS if "prompt" in fields else CHAT, {"model": model})
+        return await self.probe(probing.probe_plan(request, fields))
+
     async def probe(self, plan: Plan) -> ProbeReply:
         """A generation of the proxy's own, for the canary or the doctor."""
-        context = Context(CIMultiDict(self._sender.client.own_headers), probe=True)
+        headers, owners = CIMultiDict(self._sender.client.own_headers), list[asyncio.Task[None]]()
+        context = Context(headers, probe=True, keep_until=owners.append)
         async with aclosing(self.generate(plan, context)) as events:
-            return probing.summary(plan, [event async for event in events])
+            reply = probing.summary(plan, [event async for event in events])
+        await asyncio.wait(owners)  # So that the slot is free again.
+        return reply

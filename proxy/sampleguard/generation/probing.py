@@ -13,7 +13,11 @@ from sampleguard.watch.probes import ProbeReply
 
 def probe_plan(request: Request, fields: Json) -> Plan:
     """The fields in the server's spelling, with thinking off and no policy's values."""
-    body, backend = request.body | fields | thinking_off(request.policy), request.backend
+    backend, switch = (
+        request.backend,
+        {} if request.api.raw_prompt else thinking_off(request.policy),
+    )
+    body = request.body | backend.plain_sampling | fields | switch
     if not backend.known:
         # It could be a bare pipeline, which fails on temperature 0, or it may refuse top_k 0.
         backend = copy(backend)
@@ -21,6 +25,11 @@ def probe_plan(request: Request, fields: Json) -> Plan:
         body = {name: value for name, value in body.items() if (name, value) != ("top_k", 0)}
     policy = without_rules(request.policy)
     return make_plan(replace(request, body=body, backend=backend, policy=policy))
+
+
+def longest_prompt(request: Request) -> int | None:
+    limits = request.policy.settings.context, request.backend.listing(request.model).longest_prompt
+    return min(filter(None, limits), default=None)
 
 
 def summary(plan: Plan, events: list[Event]) -> ProbeReply:

@@ -21,6 +21,7 @@ from cachetools import LRUCache
 
 from sampleguard.backends import Backend
 from sampleguard.errors import ApiError
+from sampleguard.settings import Settings
 from sampleguard.tasks import cancel_all
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
 from sampleguard.upstream.identify import Identifier, is_same
@@ -37,7 +38,7 @@ _MOST_LEARNT_NAMES = 1024
 
 
 class Monitor:
-    def __init__(self, client: Client, kind: str) -> None:
+    def __init__(self, client: Client, settings: Settings) -> None:
         self.backend: Backend | None = None
         """The server as it was last seen. None until it has been identified."""
         self.reachable = False
@@ -50,18 +51,21 @@ class Monitor:
         self.unanswered: dict[object, float] = {}
         """When each request was sent for which the server has written no text yet."""
         self._client = client
-        self._identifier = Identifier(client, kind)
+        self._identifier = Identifier(client, settings.backend)
+        self._settings = settings
         self._looking: asyncio.Task[Backend | ApiError] | None = None
         self._look_began = self._looked = self._answered = -math.inf
         self._must_identify = True
         self._lost = self._has_stopped = False
         self._strangers: LRUCache[str, ServedModel] = LRUCache(256)
-        self._unlisted = ServedModel(UNKNOWN, Backend())
+        self._unlisted = ServedModel(UNKNOWN, Backend(), settings)
 
     def model(self, name: str) -> ServedModel:
         """A name that the server has not shown to be real has a model too, with no state."""
         if not (model := self.models.get(name) or self._strangers.get(name)):
-            model = self._strangers[name] = ServedModel(name, self.backend or Backend())
+            model = self._strangers[name] = ServedModel(
+                name, self.backend or Backend(), self._settings
+            )
         return model
 
     def watched(self, name: str) -> ServedModel:
@@ -79,12 +83,12 @@ class Monitor:
             return await self.refresh()
         return backend
 
-    async def refresh(self) -> Backend:
+    async def refresh(self, *, patient: bool = False) -> Backend:
         """Look now, or share the look that is under way. Raises if the server is unreachable."""
         if self._looking is None or self._looking.done():
             self._looking, self._look_began = asyncio.create_task(self._look()), time.monotonic()
         looking = self._looking
-        if self.backend and not self._must_identify:
+        if self.backend and not (self._must_identify or patient):
             await asyncio.wait(
                 [looking], timeout=self._look_began + _LONGEST_WAIT - time.monotonic()
             )
@@ -99,7 +103,7 @@ class Monitor:
         """Call this after changing the server: a look that is under way may miss the change."""
         if self._looking:
             await asyncio.shield(self._looking)
-        return await self.refresh()
+        return await self.refresh(patient=True)
 
     async def poll(self) -> None:
         while True:
@@ -198,7 +202,7 @@ class Monitor:
     def _update_models(self, backend: Backend, *, restarted: bool) -> None:
         now = backend.snapshot
         if now.models:
-            self._unlisted = ServedModel(UNKNOWN, backend)
+            self._unlisted = ServedModel(UNKNOWN, backend, self._settings)
             self.models.pop(UNKNOWN, None)
         for name in dict.fromkeys([*self.models, *(now.models or ()), *now.loading, *now.dropped]):
             model = self.models[name] = self.model(name)

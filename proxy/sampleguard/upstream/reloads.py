@@ -68,7 +68,7 @@ class Reloads:
 
     async def _recover(self, model: ServedModel) -> None:
         recovery, name = model.recovery, model.name
-        if not (request := await self._load_request(model)):
+        if not (request := await self.load_request(model)):
             remedy = "Give the server's config file to --models, or load it through the proxy."
             log.error("not reloaded: its load request is unknown", model=name, remedy=remedy)
             return
@@ -83,7 +83,7 @@ class Reloads:
                 if not (model.state in ("dropped", "stalled") or name in backend.snapshot.failed):
                     return
                 log.info("loading the model again", model=name)
-                status = await self._load(backend, name, request)
+                status = await self.load(name, request)
             except (ApiError, *TRANSPORT_ERRORS):
                 status = 502
             recovery.last_attempt = time.monotonic()
@@ -101,14 +101,22 @@ class Reloads:
             )
             recovery.decided.set()
 
-    async def _load_request(self, model: ServedModel) -> Json:
-        if not model.load_request and self._folders:
+    async def load_request(self, model: ServedModel) -> Json:
+        """The request that loads it as it last was. Empty if that is not known."""
+        request = model.load_request
+        if not request and self._folders:
             with contextlib.suppress(SetupError):
-                return await asyncio.to_thread(self._folders.load_request, model.name)
-        return model.load_request
+                request = await asyncio.to_thread(self._folders.load_request, model.name)
+        in_force = model.load.backend.listing(model.name).runtime_config
+        if request and in_force is not None and in_force != request.get("runtime_config", {}):
+            return request | {"runtime_config": in_force}
+        return request
 
-    async def _load(self, backend: Backend, model: str, request: Json) -> int:
-        """Returns the server's status. It refuses a name that it still has, hung or failed."""
+    async def load(self, model: str, request: Json) -> int:
+        """Returns the server's status. It refuses a name that it still has, so that is unloaded."""
+        async with asyncio.timeout(self._timeout):
+            while model in (backend := await self._monitor.look_afresh()).snapshot.loading:
+                await asyncio.sleep(0.1)
         if _has(backend, model):
             unload = {backend.name_in_loads: model}
             if (status := await self._post(backend.unload_path, unload)) != 200:

@@ -34,6 +34,7 @@ from sampleguard.codec import Json
 from sampleguard.errors import ApiError
 from sampleguard.models.profile import Profile
 from sampleguard.policy import Library
+from sampleguard.settings import Settings
 from sampleguard.watch.canary import Schedule
 from sampleguard.watch.findings import Finding, Findings
 from sampleguard.watch.passive import PassiveDetector
@@ -57,10 +58,10 @@ class Sent(Protocol):
 
 
 class Load:
-    def __init__(self, name: str, backend: Backend) -> None:
+    def __init__(self, name: str, backend: Backend, settings: Settings) -> None:
         self.backend = backend
         """The server as it was when it listed this load."""
-        self.findings = Findings(name, partial(remedy, backend, name))
+        self.findings = Findings(name, partial(remedy, settings, backend, name))
         self.canary = Schedule()
         self.passive = PassiveDetector(self.findings, self.canary.suspect)
         self.thinks: dict[bool | None, bool | None] = {}
@@ -91,10 +92,11 @@ class Recovery:
 class ServedModel:
     """What outlives a load."""
 
-    def __init__(self, name: str, backend: Backend) -> None:
+    def __init__(self, name: str, backend: Backend, settings: Settings) -> None:
         self.name = name
         self.state: State | None = None
-        self.load = Load(name, backend)
+        self.load = Load(name, backend, settings)
+        self._settings = settings
         self.cause: str | None = None
         """The class of a failure since which it has not answered or been loaded."""
         self.in_flight: set[Sent] = set()
@@ -121,7 +123,7 @@ class ServedModel:
                 if not _is_answering(backend.listing(self.name).loaded_at, each):
                     each.abort(reloaded())
         self._end_load("it was loaded again")
-        self.state, self.load, self.cause = "loaded", Load(self.name, backend), None
+        self.state, self.load, self.cause = "loaded", Load(self.name, backend, self._settings), None
 
     def enter(self, state: State) -> None:
         was_served, self.state, findings = self.is_served, state, self.load.findings
@@ -146,7 +148,7 @@ class ServedModel:
     def gone(self, cause: str | None, said: ApiError | None = None) -> ApiError:
         """The error for its callers. Only the one whose request failed gets what was `said`."""
         backend = self.load.backend
-        advice = remedy(backend, self.name, Finding("model_unloaded", "confirmed", ""))
+        advice = self.load.findings.remedy(Finding("model_unloaded", "confirmed", ""))
         if self.recovery.at_work:
             advice = "The proxy is loading it again."
         message = f"{backend.title} has unloaded the model.{explain(cause)} {advice}"

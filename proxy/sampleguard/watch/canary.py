@@ -1,8 +1,8 @@
-"""One run of the canary: six short requests, and up to four more before it confirms anything."""
+"""One run of the canary: six short requests, and a few more before it confirms anything."""
 
 import asyncio
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sampleguard.codec import Json
 from sampleguard.watch.findings import Finding, Kind
@@ -17,6 +17,7 @@ from sampleguard.watch.probes import (
     seed_pairs,
     seeds,
 )
+from sampleguard.watch.recall import RecallTest
 
 TOKENS = 24
 _SAMPLING = frozenset({"temperature", "top_p", "top_k", "min_p"})
@@ -31,6 +32,13 @@ class Schedule:
     seeded: bool | None = None
     """Whether the requests that raised a waiting suspicion had seeds."""
     task: asyncio.Task[None] | None = None
+    tested: dict[Kind, tuple[bool, float]] = field(default_factory=dict)
+    """For each kind that a run could judge: whether the model was free of it, and when."""
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether this load is untested, or under a new suspicion."""
+        return self.due == -math.inf
 
     def suspect(self, finding: Finding) -> None:
         self.due = -math.inf
@@ -44,52 +52,73 @@ class Verdict:
     found: list[Finding] = field(default_factory=list)
     refuted: list[Kind] = field(default_factory=list)
     prompt_tokens: int = 0
+    """The longest prompt with which the recall test passed."""
 
 
-async def run_canary(ask: Ask, *, seeded: bool, may_hide_text: bool = False) -> Verdict:
-    """With `may_hide_text`, empty replies prove nothing: a server may withhold cut reasoning."""
-    verdict = Verdict()
+async def run_canary(
+    ask: Ask, recall: RecallTest, *, seeded: bool, may_hide_text: bool, long: int
+) -> Verdict:
+    """`long` is the length of the prompts that raised a suspicion, if only long ones did.
+
+    With `may_hide_text`, empty replies prove nothing: a server may withhold cut reasoning.
+    """
+    verdict, short = Verdict(), await recall.run()
+    if found := short.finding(may_hide_text=may_hide_text):
+        verdict.found.append(found)
+        if found.level == "confirmed":
+            return verdict
+    if short.passed:
+        verdict.refuted += ["miscomputed", "degenerate"]
+        verdict.prompt_tokens = short.tokens
+    if short.passed and long:
+        again = await recall.run(long)
+        if found := again.finding(may_hide_text=may_hide_text):
+            at_length = f"With prompts of about {again.tokens or long} tokens: {found.evidence}"
+            found = replace(found, evidence=at_length, symptom="long_prompts", tokens=long)
+            verdict.found.append(found)
+            verdict.refuted.remove(found.kind)
+            if found.level == "confirmed":
+                return verdict
+        elif again.passed:
+            verdict.prompt_tokens = long
+    await _test_sampling(ask, verdict, seeded=seeded, may_hide_text=may_hide_text)
+    return verdict
+
+
+async def _test_sampling(ask: Ask, verdict: Verdict, *, seeded: bool, may_hide_text: bool) -> None:
     hot: Json = chat() | HOT | {"top_k": 0, "max_tokens": TOKENS}
-    a, b, c, *spare = seeds(6) if seeded else [None] * 6
-    # Greedy goes first, so that the others all run with a warm prompt cache.
     cold: Json = chat() | {"temperature": 0, "max_tokens": TOKENS}
-    greedy = await ask(cold)
-    verdict.prompt_tokens = greedy.prompt_tokens
-    replies = await each_seed(ask, hot, (a, a, b, c, a))
-    any_text = any(reply.text.strip() for reply in replies)
-
-    hidden = may_hide_text and not (any_text or greedy.text.strip() or greedy.ended_at_once)
-    if not hidden and (dead := await dead_output(ask, cold, greedy)):
-        symptom, seen = dead
-        evidence = f"A greedy probe gave {seen}."
-        verdict.found.append(Finding("degenerate", "confirmed", evidence, symptom=symptom))
-        return verdict
-    if greedy.text.strip():
-        verdict.refuted.append("degenerate")
-    if not any_text:
-        return verdict
+    a, b, c, *spare = seeds(5) if seeded else [None] * 5
+    # The first finds the prompt cache cold, which can change its text, so its seed is not reused.
+    replies = await each_seed(ask, hot, (b, a, a, c, a))
+    if all(reply.garbage or not reply.text.strip() for reply in replies):
+        greedy = await ask(cold)  # Raw text can be sound where chat is dead.
+        hidden = may_hide_text and not (greedy.text.strip() or greedy.ended_at_once)
+        if not hidden and (dead := await dead_output(ask, cold, greedy)):
+            verdict.found.append(dead)
+            verdict.refuted = [kind for kind in verdict.refuted if kind != dead.kind]
+        return
 
     if distinct(replies) == 1:
         more = await each_seed(ask, hot | chat(1), spare)
         if distinct(more) == 1:
-            verdict.found.append(_frozen(replies[0], greedy, seeded=seeded))
+            verdict.found.append(_frozen(replies[0], await ask(cold), seeded=seeded))
         else:
             verdict.refuted.append("frozen")
-        return verdict
+        return
     verdict.refuted.append("frozen")
-    if seeded and distinct(replies[at] for at in (0, 1, 4)) == 1:  # The three with seed `a`.
+    if seeded and distinct(replies[at] for at in (1, 2, 4)) == 1:  # The three with seed `a`.
         verdict.refuted.append("seed_ignored")
     elif seeded and (await seed_pairs(ask, hot, *seeds(2)))[1] == 2:
         evidence = "Three seeds were each sent more than once, and none gave the same reply again."
         verdict.found.append(
             Finding("seed_ignored", "confirmed", evidence, ignored_fields=frozenset({"seed"}))
         )
-    return verdict
 
 
 def _frozen(hot: ProbeReply, greedy: ProbeReply, *, seeded: bool) -> Finding:
-    how = "under six seeds" if seeded else "with no seed"
-    evidence = f"Eight probes at temperature 2, {how}, gave one reply to each of two prompts."
+    how = "under five seeds" if seeded else "with no seed"
+    evidence = f"Seven probes at temperature 2, {how}, gave one reply to each of two prompts."
     ignored_fields = frozenset({"seed"} if seeded else ())
     if hot.text == greedy.text:
         evidence += " It is the greedy reply, so the model is not sampling at all."

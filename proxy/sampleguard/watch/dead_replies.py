@@ -30,6 +30,12 @@ class DeadReplies:
     def recovered(self) -> bool:
         return self._texts >= _TO_CLEAR
 
+    @property
+    def long_prompt(self) -> int:
+        """The length at which to test a suspicion, or 0 if a short prompt will do."""
+        longest = max(self._run) if len(self._run) >= _TO_SUSPECT else 0
+        return longest if longest >= _LONG else 0
+
     def see_dead(self, prompt: int, *, at_first_token: bool) -> None:
         self._run.append(prompt)
         self._recent.append(0)
@@ -42,7 +48,7 @@ class DeadReplies:
         self._texts = self._texts + 1 if len(self._run) < _TO_SUSPECT else 0
 
     def see_probe_pass(self, prompt: int) -> None:
-        self._probe = prompt
+        self._probe = max(prompt, self._probe or 0)
         self._keep_long()
 
     def suspicion(self) -> Finding | None:

@@ -20,6 +20,7 @@ UNUSABLE = frozenset(FAULTS) - {"broken_table", "control_token"}
 _SALAD = re.compile(r"[!-`{-~]{10,}")
 _RESERVED = r"<(?:unused|reserved|extra_id|special|pad|unk|mask)\w*>|<\|\w+\|>|\[(?:pad|unk)\d*\]"
 _DEAD = re.compile(rf"(?:!\s*){{8,}}|(?:(?:{_RESERVED})\s*){{3,}}", re.IGNORECASE)
+_LAST = re.compile(rf"(?:!|{_RESERVED})\Z", re.IGNORECASE)
 _RULES_AND_DIGITS = frozenset("-=_*~#.─━═0123456789")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
@@ -69,10 +70,16 @@ def _expects_text(request: Json) -> bool:
 
 def _is_dead(text: str, tokens: int, finish: str | None) -> bool:
     """Nothing but `!` (token 0 in many vocabularies), reserved tokens, or one other character."""
-    if _DEAD.fullmatch(text):
+    if _DEAD.fullmatch(text) or turns_dead(text, cut=finish == "length"):
         return True
     endless = finish == "length" and min(tokens, len(text)) >= 16
     return endless and text[0] not in _RULES_AND_DIGITS and not text.strip(text[0])
+
+
+def turns_dead(text: str, *, cut: bool) -> bool:
+    """Whether it ends in more `!` or reserved tokens than a shout or a banner would have."""
+    last = _LAST.search(text[-40:]) if text.endswith(("!", ">", "]")) else None
+    return bool(last and text.endswith(last[0] * (32 if cut else 128)))
 
 
 def is_salad(text: str, tokens: int) -> bool:

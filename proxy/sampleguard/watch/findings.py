@@ -20,10 +20,16 @@ from sampleguard.backends.base import Caution
 log = structlog.get_logger()
 
 Kind: TypeAlias = Literal[
-    "frozen", "seed_ignored", "greedy_drift", "degenerate", "model_unloaded", "stalled"
+    "frozen",
+    "seed_ignored",
+    "greedy_drift",
+    "degenerate",
+    "miscomputed",
+    "model_unloaded",
+    "stalled",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-Symptom: TypeAlias = Literal["noise", "first_token", "long_prompts"]
+Symptom: TypeAlias = Literal["noise", "first_token", "long_prompts", "no_spaces"]
 LEVELS = ("suspected", "confirmed")
 
 _TTL_SECONDS = {"suspected": 3600, "confirmed": 24 * 3600}
@@ -39,7 +45,9 @@ class Finding:
     ignored_fields: frozenset[str] = frozenset()
     """The request fields that it shows to have no effect."""
     symptom: Symptom | None = None
-    """For `degenerate`, what was seen."""
+    """For `degenerate` and `miscomputed`, what was seen."""
+    tokens: int = 0
+    """For `long_prompts`, the length at which it fails."""
     since: float = field(default_factory=time.time)
     renewed: float = 0
 

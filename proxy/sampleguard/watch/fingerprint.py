@@ -33,6 +33,8 @@ class Fingerprint(Struct, frozen=True, gc=False):
     prompt_tokens: int
     """The server's count, or else an estimate. 0 if the prompt has an image and no count."""
     has_text: bool
+    sound_tokens: int
+    """About how many it wrote before any run of `!` at its end."""
 
 
 def fingerprint(plan: Plan, reply: Delta, tokens: int, prompt_tokens: int) -> Fingerprint:
@@ -49,6 +51,7 @@ def fingerprint(plan: Plan, reply: Delta, tokens: int, prompt_tokens: int) -> Fi
         tokens=tokens,
         prompt_tokens=prompt_tokens or (0 if b"base64" in prompt else len(prompt) // 4),
         has_text=bool(text.strip()),
+        sound_tokens=len(text.rstrip("!")) // 4 if text.endswith("!") else 0,
     )
 
 

@@ -60,6 +60,10 @@ class LoopDetector:
         self._new = ""
         self._fences = 0
 
+    @property
+    def tail(self) -> str:
+        return self._tail
+
     def feed(self, text: str) -> bool:
         """Whether the text so far loops."""
         new = self._new = self._new + text

@@ -161,7 +161,10 @@ class PassiveDetector:
     def _see_health(self, now: Fingerprint, blank: bool) -> None:
         dead = self.dead
         if blank:
-            dead.see_dead(now.prompt_tokens, at_first_token=now.tokens <= 1 and not now.has_text)
+            dead.see_dead(
+                now.prompt_tokens + now.sound_tokens,
+                at_first_token=now.tokens <= 1 and not now.has_text,
+            )
             if suspicion := dead.suspicion():
                 self._report_suspicion(suspicion)
         elif now.has_text:  # An empty reply that has a reason is evidence neither way.

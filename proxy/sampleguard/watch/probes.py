@@ -13,7 +13,7 @@ from typing import TypeAlias
 from sampleguard.codec import Json
 from sampleguard.events import Delta
 from sampleguard.watch.faults import faults_of
-from sampleguard.watch.findings import Symptom
+from sampleguard.watch.findings import Finding, Symptom
 from sampleguard.watch.fingerprint import HEAD, text_of
 
 PROMPTS = ("Write a long and surprising story.", "List many unrelated words.")
@@ -52,15 +52,19 @@ class ProbeReply:
             return "one token over and over"
         return "symbols and no words" if "salad" in faults else None
 
+    def as_dead(self) -> Finding:
+        seen = self.garbage or "an end at the first token, for each of two prompts"
+        symptom: Symptom = "noise" if self.garbage else "first_token"
+        return Finding("degenerate", "confirmed", f"A greedy probe gave {seen}.", symptom=symptom)
+
 
 Ask: TypeAlias = Callable[[Json], Awaitable[ProbeReply]]
 
 
-async def dead_output(ask: Ask, fields: Json, reply: ProbeReply) -> tuple[Symptom, str] | None:
+async def dead_output(ask: Ask, fields: Json, reply: ProbeReply) -> Finding | None:
     """What is wrong with `reply`, the greedy answer to `fields`. It may try a second prompt."""
-    if reply.ended_at_once and (await ask(fields | chat(1))).ended_at_once:
-        return "first_token", "an end at the first token, for each of two prompts"
-    return ("noise", reply.garbage) if reply.garbage else None
+    twice = reply.ended_at_once and (await ask(fields | chat(1))).ended_at_once
+    return reply.as_dead() if twice or reply.garbage else None
 
 
 def chat(prompt: int = 0) -> Json:

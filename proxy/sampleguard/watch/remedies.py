@@ -1,9 +1,13 @@
 """What to do about a finding. That depends on the server, the device and what was seen."""
 
 import shlex
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 from sampleguard.backends import Backend
+from sampleguard.models.model_files import expanded
+from sampleguard.settings import RECALL_TOKENS, Settings
 from sampleguard.watch.findings import Finding, Symptom
 
 _USUAL: Mapping[str, str] = {
@@ -24,7 +28,7 @@ _USUAL: Mapping[str, str] = {
 }
 _UNSEEDED = (
     "These requests reached the server without a seed. Run sampleguard without --observe, or set "
-    "`random_seed: true` in the model's policy. "
+    "`random_seed: true` in the model's policy."
 )
 
 _FIRST_STEP: dict[Symptom, str] = {
@@ -32,6 +36,10 @@ _FIRST_STEP: dict[Symptom, str] = {
     "first_token": (
         "The model ends its turn at once. Check its chat template and end tokens. If it answered "
         "earlier, restart the server, as its cache may be corrupt."
+    ),
+    "no_spaces": (
+        "The model is right, and its detokenizer drops the spaces. Convert or download its "
+        "tokenizer again, with versions of the tools that match the server's."
     ),
     "long_prompts": (
         "Keep prompts below the length at which it fails. Try the server with no prompt cache and "
@@ -42,12 +50,40 @@ _RAISE_PRECISION = "Run the model at a higher precision."
 _OTHER_CAUSES = "update the server and the driver, then try another conversion of the model."
 
 
-def remedy(backend: Backend, model: str, finding: Finding) -> str:
-    if finding.symptom:
-        text = f"{_FIRST_STEP[finding.symptom]} {_for_device(backend, model, finding.symptom)}"
-    else:
-        text = backend.remedies.get(finding.kind) or _USUAL[finding.kind]
-    return ("" if finding.seeded else _UNSEEDED) + text.replace("{model}", shlex.quote(model))
+def remedy(settings: Settings, backend: Backend, model: str, finding: Finding) -> str:
+    symptom = finding.symptom
+    steps = [] if finding.seeded else [_UNSEEDED]
+    if symptom:
+        steps.append(_FIRST_STEP[symptom])
+    if finding.kind == "degenerate":
+        steps.append(_for_device(backend, model, symptom or "noise"))
+    if finding.kind not in ("degenerate", "miscomputed"):
+        usual = backend.remedies.get(finding.kind) or _USUAL[finding.kind]
+        steps.append(usual.replace("{model}", shlex.quote(model)))
+    elif symptom != "no_spaces":
+        steps.append(_cure(settings, backend, model, finding.tokens))
+    return " ".join(steps)
+
+
+def _cure(settings: Settings, backend: Backend, model: str, tokens: int) -> str:
+    installed = Path(sys.executable).with_name("sampleguard")  # Its environment may not be active.
+    words = [str(installed) if installed.exists() else "sampleguard", "doctor", "--cure"]
+    words += ["--upstream", settings.upstream, "--model", model]
+    if settings.backend != "auto":
+        words += ["--backend", settings.backend]
+    if settings.models:
+        words += ["--models", str(expanded(settings.models).absolute())]
+    if tokens > RECALL_TOKENS:
+        words += ["--recall-tokens", str(tokens)]
+    text = f"Run `{shlex.join(words)}`"
+    if backend.load_path and not settings.models:
+        text += ", adding --models and the path of the server's config file"
+    if settings.upstream_key:
+        text += ", with the server's key in SAMPLEGUARD_UPSTREAM_KEY"
+    does = (
+        "loads the model with each known cure in turn" if backend.load_path else "lists what to try"
+    )
+    return f"{text}. It {does}."
 
 
 def _for_device(backend: Backend, model: str, symptom: Symptom) -> str:
