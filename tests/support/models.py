@@ -21,7 +21,7 @@ def is_greedy(body):
 
 def listed_words(body):
     """The words that a model should write next, if this is the recall test."""
-    prompt = body.get("prompt") or str(body["messages"][-1]["content"])
+    prompt = body.get("prompt") or str(body["messages"][0]["content"])
     found = re.search(r"The list: ([a-z ]+)\.", prompt)
     return found[1].split()[4:] if found else []
 

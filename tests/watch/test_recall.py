@@ -57,7 +57,7 @@ async def finding(caller):
         (no_route, only_thinks, None),
         (models.miscomputed, models.miscomputed, "confirmed"),
         (no_route, models.miscomputed, "suspected"),
-        (lambda body: models.answers(body, ""), models.miscomputed, "suspected"),
+        (lambda body: models.answers(body, ""), models.miscomputed, "confirmed"),
         (models.miscomputed, only_thinks, "suspected"),
     ],
 )
@@ -143,3 +143,10 @@ async def test_a_shout_is_not_dead_output(pair, text):
     _, caller = await pair(script=says(text))
     await caller.chat()
     assert await caller.metric("reply_faults_total") == 0
+
+
+async def test_ollama_puts_a_raw_prompt_in_the_template_so_the_list_starts_an_answer(tested):
+    upstream, _ = await tested(models.healthy, "ollama")
+    asked, begun = upstream.probes[0]["messages"]
+    assert (asked["role"], begun["role"]) == ("user", "assistant")
+    assert asked["content"].startswith(begun["content"])

@@ -46,6 +46,7 @@ class Ollama(Backend):
     history_reasoning = "reasoning"
     renders_as = "its own"
 
+    templates_raw_prompts = True
     turns_thinking_on = True
     splits_reasoning = True
     stops = "itself"

@@ -14,6 +14,8 @@ class Prompts:
     renders_as: Literal["transformers", "flattened", "its own"] = "transformers"
     """How messages reach the chat template: see sampling/conversation/rendering.py. """
     turns_thinking_on: bool = False
+    templates_raw_prompts: bool = False
+    """It puts a raw prompt in the chat template too. It does continue an assistant's message."""
     decodes_images: bool = False
     """It hands images to Pillow and the pipeline unchecked, and drops those that it cannot read."""
     checks_context: bool = True

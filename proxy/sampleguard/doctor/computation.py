@@ -75,15 +75,12 @@ class Computation:
             return Result("works", evidence)
         always_thinks = self._request.policy.settings.reasoning.thinks == "always"
         finding = recalled.finding(may_hide_text=always_thinks)
-        if not finding or finding.level != "confirmed":
-            return Result(
-                "inconclusive", f"{evidence}: {recalled.evidence}" if tokens else evidence
-            )
-        if tokens:
+        certain = finding and finding.level == "confirmed"
+        if finding and tokens:
             finding.symptom, finding.tokens = "long_prompts", tokens
-        elif finding.symptom:
+        elif finding and finding.symptom:
             evidence = finding.evidence.rstrip(".").lower()
-        return Result("broken", evidence, finding=finding)
+        return Result("broken" if certain else "inconclusive", evidence, finding=finding)
 
 
 def _plain_image(colour: str) -> str:

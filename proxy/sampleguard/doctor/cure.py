@@ -61,7 +61,7 @@ async def cure(settings: Settings, model: str | None, tokens: int) -> Treatment:
         original = await patient.load_request() if backend.load_path else {}
         treatment = Treatment(_about(request, original))
         result = treatment.tried["as loaded"] = await patient.test()
-        if result.verdict != "broken":
+        if result.verdict != "broken" and not result.finding:
             treatment.sound = result.verdict == "works"
             why = "It is sound" if treatment.sound else "It could not be judged"
             treatment.advice.append(f"{why}, so nothing was changed.")
@@ -106,7 +106,7 @@ class _Patient:
             say(f"  {name}")
             result = results[name] = await result_of(check)
             result.evidence = f"{name}: {result.evidence}"
-            if result.verdict == "broken":
+            if result.verdict == "broken" or result.finding:
                 self.must_work.add(name)
             if result.verdict != "works" and name in self.must_work:
                 return result
@@ -205,5 +205,5 @@ def _about(request: Request, load: Json) -> str:
     ]
     return (
         f"{', '.join(facts)}. Tested by sampleguard {version('sampleguard')}: with greedy "
-        "decoding, the model must continue a list of random words that stands earlier in its prompt."
+        "decoding, the model must continue a list of random words from earlier in its prompt."
     )

@@ -3,6 +3,7 @@
 from copy import copy
 from dataclasses import replace
 
+from sampleguard.apis import CHAT
 from sampleguard.backends.genai import GenAI
 from sampleguard.codec import Json
 from sampleguard.events import Delta, Event, gather
@@ -13,6 +14,11 @@ from sampleguard.watch.probes import ProbeReply
 
 def probe_plan(request: Request, fields: Json) -> Plan:
     """The fields in the server's spelling, with thinking off and no policy's values."""
+    if request.api.raw_prompt and request.backend.templates_raw_prompts:
+        request, fields = replace(request, api=CHAT), dict(fields)
+        asked, _, begun = fields.pop("prompt").rpartition("\n\n")
+        turns = {"user": asked or "Go on.", "assistant": begun}
+        fields["messages"] = [{"role": role, "content": text} for role, text in turns.items()]
     backend, switch = (
         request.backend,
         {} if request.api.raw_prompt else thinking_off(request.policy),

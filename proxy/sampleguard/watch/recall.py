@@ -54,10 +54,8 @@ class Attempt:
 
     @property
     def says_nothing(self) -> bool:
-        """It stopped at once, or its answer was still to come."""
-        reply = self.reply.reply
-        thinking = self.form == "chat" and not reply.content.strip()
-        return self.reply.ended_at_once or thinking
+        """It gave no answer in chat, perhaps as it was still thinking. Raw text has no excuse."""
+        return self.form == "chat" and not self.reply.reply.content.strip()
 
 
 @dataclass
@@ -99,7 +97,7 @@ class Recalled:
         chat = [each for each in self.attempts if each.form == "chat"]
         hidden = may_hide_text and not any(e.reply.text or e.reply.ended_at_once for e in chat)
         judged = self.attempts[: -len(chat)] if hidden and chat else chat
-        if judged and all(each.is_dead and not (hidden and each.says_nothing) for each in judged):
+        if judged and all(each.reply.garbage if hidden else each.is_dead for each in judged):
             return judged[0].reply.as_dead()
         forms = sum(len(self._judged(form)) > 1 for form in LISTS)
         evidence = f"It cannot continue a list of words from its own prompt: {self.evidence}."
@@ -132,7 +130,7 @@ class RecallTest:
                     result.attempts.append(await self._attempt(form, tokens))
                     if result.passed:
                         return result
-                    if at and all(each.is_dead for each in result.attempts[-2:]):
+                    if at and all(each.reply.garbage for each in result.attempts[-2:]):
                         break
             except ApiError as error:
                 if error.status not in (400, 404, 405, 422, 500, 501):
