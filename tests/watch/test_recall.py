@@ -145,8 +145,6 @@ async def test_a_shout_is_not_dead_output(pair, text):
     assert await caller.metric("reply_faults_total") == 0
 
 
-async def test_ollama_puts_a_raw_prompt_in_the_template_so_the_list_starts_an_answer(tested):
-    upstream, _ = await tested(models.healthy, "ollama")
-    asked, begun = upstream.probes[0]["messages"]
-    assert (asked["role"], begun["role"]) == ("user", "assistant")
-    assert asked["content"].startswith(begun["content"])
+async def test_ollama_has_no_raw_text_so_a_failure_there_is_only_suspected(tested):
+    _, caller = await tested(models.miscomputed, "ollama")
+    assert await caller.findings() == {"miscomputed": "suspected"}

@@ -15,7 +15,7 @@ class Prompts:
     """How messages reach the chat template: see sampling/conversation/rendering.py. """
     turns_thinking_on: bool = False
     templates_raw_prompts: bool = False
-    """It puts a raw prompt in the chat template too. It does continue an assistant's message."""
+    """It puts a raw prompt in the chat template too."""
     decodes_images: bool = False
     """It hands images to Pillow and the pipeline unchecked, and drops those that it cannot read."""
     checks_context: bool = True

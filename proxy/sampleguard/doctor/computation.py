@@ -8,9 +8,9 @@ from functools import partial
 from sampleguard.apis.chat_body import image_part, text_part
 from sampleguard.doctor.subject import Result
 from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.probing import longest_prompt
+from sampleguard.generation.probing import recall_test
 from sampleguard.sampling import Request
-from sampleguard.watch.recall import Recalled, RecallTest
+from sampleguard.watch.recall import Recalled
 
 _FIRST_LENGTH = 256
 _COLOURS = {"red": "#e00000", "green": "#00b000", "blue": "#0000e0", "yellow": "#ffff00"}
@@ -23,8 +23,7 @@ class Computation:
         self, pipeline: Pipeline, request: Request, tokens: int, say: Callable[[str], None]
     ) -> None:
         self._ask = partial(pipeline.ask, request.model)
-        self._request = request
-        self._test = RecallTest(self._ask, longest_prompt(request))
+        self._test = recall_test(self._ask, request)
         self._tokens = tokens
         self._say = say
         self._short = Recalled()
@@ -73,8 +72,7 @@ class Computation:
     def _result(self, recalled: Recalled, evidence: str, tokens: int = 0) -> Result:
         if recalled.passed:
             return Result("works", evidence)
-        always_thinks = self._request.policy.settings.reasoning.thinks == "always"
-        finding = recalled.finding(may_hide_text=always_thinks)
+        finding = recalled.finding()
         certain = finding and finding.level == "confirmed"
         if finding and tokens:
             finding.symptom, finding.tokens = "long_prompts", tokens

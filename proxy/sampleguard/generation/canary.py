@@ -21,14 +21,13 @@ from sampleguard.apis import CHAT
 from sampleguard.codec import Json
 from sampleguard.errors import ApiError
 from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.probing import longest_prompt
+from sampleguard.generation.probing import recall_test
 from sampleguard.generation.slots.queue import Queue
 from sampleguard.tasks import cancel_all
 from sampleguard.upstream.monitor import Monitor
 from sampleguard.upstream.served import Load, ServedModel
 from sampleguard.watch.canary import Verdict, run_canary
 from sampleguard.watch.probes import ProbeReply
-from sampleguard.watch.recall import RecallTest
 
 log = structlog.get_logger()
 
@@ -74,16 +73,12 @@ class Canary:
                 frozen = load.findings.get("frozen")
                 seeded = frozen.seeded if frozen else self._seeded
             request = await self._pipeline.request(CHAT, {"model": model.used_as})
-            always_thinks = request.policy.settings.reasoning.thinks == "always"
             schedule.due, schedule.seeded = math.inf, None
             ask = partial(self._ask, model, patient_until if due == -math.inf else None)
             long = max(
                 [load.passive.dead.long_prompt, *(each.tokens for each in load.findings.all())]
             )
-            recall = RecallTest(ask, longest_prompt(request))
-            verdict = await run_canary(
-                ask, recall, seeded=seeded, may_hide_text=always_thinks, long=long
-            )
+            verdict = await run_canary(ask, recall_test(ask, request), seeded=seeded, long=long)
             _conclude(load, verdict, seeded=seeded)
             found = [finding.kind for finding in verdict.found]
             log.info("canary", model=model.name, found=found, refuted=verdict.refuted)

@@ -3,22 +3,17 @@
 from copy import copy
 from dataclasses import replace
 
-from sampleguard.apis import CHAT
 from sampleguard.backends.genai import GenAI
 from sampleguard.codec import Json
 from sampleguard.events import Delta, Event, gather
 from sampleguard.policy import NO_POLICY, Policy
 from sampleguard.sampling import Plan, Request, make_plan
-from sampleguard.watch.probes import ProbeReply
+from sampleguard.watch.probes import Ask, ProbeReply
+from sampleguard.watch.recall import RecallTest
 
 
 def probe_plan(request: Request, fields: Json) -> Plan:
     """The fields in the server's spelling, with thinking off and no policy's values."""
-    if request.api.raw_prompt and request.backend.templates_raw_prompts:
-        request, fields = replace(request, api=CHAT), dict(fields)
-        asked, _, begun = fields.pop("prompt").rpartition("\n\n")
-        turns = {"user": asked or "Go on.", "assistant": begun}
-        fields["messages"] = [{"role": role, "content": text} for role, text in turns.items()]
     backend, switch = (
         request.backend,
         {} if request.api.raw_prompt else thinking_off(request.policy),
@@ -33,9 +28,15 @@ def probe_plan(request: Request, fields: Json) -> Plan:
     return make_plan(replace(request, body=body, backend=backend, policy=policy))
 
 
-def longest_prompt(request: Request) -> int | None:
-    limits = request.policy.settings.context, request.backend.listing(request.model).longest_prompt
-    return min(filter(None, limits), default=None)
+def recall_test(ask: Ask, request: Request) -> RecallTest:
+    settings, backend = request.policy.settings, request.backend
+    limits = settings.context, backend.listing(request.model).longest_prompt
+    return RecallTest(
+        ask,
+        min(filter(None, limits), default=None),
+        has_raw=not backend.templates_raw_prompts,
+        may_hide_text=settings.reasoning.thinks == "always",
+    )
 
 
 def summary(plan: Plan, events: list[Event]) -> ProbeReply:

@@ -55,15 +55,10 @@ class Verdict:
     """The longest prompt with which the recall test passed."""
 
 
-async def run_canary(
-    ask: Ask, recall: RecallTest, *, seeded: bool, may_hide_text: bool, long: int
-) -> Verdict:
-    """`long` is the length of the prompts that raised a suspicion, if only long ones did.
-
-    With `may_hide_text`, empty replies prove nothing: a server may withhold cut reasoning.
-    """
+async def run_canary(ask: Ask, recall: RecallTest, *, seeded: bool, long: int) -> Verdict:
+    """`long` is the length of the prompts that raised a suspicion, if only long ones did."""
     verdict, short = Verdict(), await recall.run()
-    if found := short.finding(may_hide_text=may_hide_text):
+    if found := short.finding():
         verdict.found.append(found)
         if found.level == "confirmed":
             return verdict
@@ -72,7 +67,7 @@ async def run_canary(
         verdict.prompt_tokens = short.tokens
     if short.passed and long:
         again = await recall.run(long)
-        if found := again.finding(may_hide_text=may_hide_text):
+        if found := again.finding():
             at_length = f"With prompts of about {again.tokens or long} tokens: {found.evidence}"
             found = replace(found, evidence=at_length, symptom="long_prompts", tokens=long)
             verdict.found.append(found)
@@ -81,7 +76,7 @@ async def run_canary(
                 return verdict
         elif again.passed:
             verdict.prompt_tokens = long
-    await _test_sampling(ask, verdict, seeded=seeded, may_hide_text=may_hide_text)
+    await _test_sampling(ask, verdict, seeded=seeded, may_hide_text=recall.may_hide_text)
     return verdict
 
 

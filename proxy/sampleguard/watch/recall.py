@@ -60,6 +60,8 @@ class Attempt:
 
 @dataclass
 class Recalled:
+    has_raw: bool = True
+    may_hide_text: bool = False
     attempts: list[Attempt] = field(default_factory=list)
 
     @property
@@ -84,18 +86,15 @@ class Recalled:
             parts.append(f"{name}, {found}")
         return "; ".join(parts)
 
-    def finding(self, *, may_hide_text: bool = False) -> Finding | None:
-        """None if it passed, or if neither form could be judged.
-
-        With `may_hide_text`, an empty chat reply proves nothing: a server may withhold thinking.
-        """
+    def finding(self) -> Finding | None:
+        """None if it passed, or if neither form could be judged."""
         if self.passed or not self.attempts:
             return None
         if (most := max(each.joined for each in self.attempts)) >= ENOUGH:
             evidence = f"{most} of {WANTED} words came back, but without their spaces."
             return Finding("miscomputed", "confirmed", evidence, symptom="no_spaces")
         chat = [each for each in self.attempts if each.form == "chat"]
-        hidden = may_hide_text and not any(e.reply.text or e.reply.ended_at_once for e in chat)
+        hidden = self.may_hide_text and not any(e.reply.text or e.reply.ended_at_once for e in chat)
         judged = self.attempts[: -len(chat)] if hidden and chat else chat
         if judged and all(each.reply.garbage if hidden else each.is_dead for each in judged):
             return judged[0].reply.as_dead()
@@ -105,13 +104,26 @@ class Recalled:
         return Finding("miscomputed", level, evidence) if forms else None
 
     def _judged(self, form: str) -> list[Attempt]:
-        return [each for each in self.attempts if each.form == form and not each.says_nothing]
+        attempts = self.attempts if self.has_raw or form == "chat" else ()
+        return [each for each in attempts if each.form == form and not each.says_nothing]
 
 
 class RecallTest:
     """For one load. What its short prompts cost shows how much filler a long one needs."""
 
-    def __init__(self, ask: Ask, longest_prompt: int | None) -> None:
+    def __init__(
+        self,
+        ask: Ask,
+        longest_prompt: int | None,
+        *,
+        has_raw: bool = True,
+        may_hide_text: bool = False,
+    ) -> None:
+        """Without `has_raw`, the server makes chat of raw text, so that can pass but not fail.
+
+        With `may_hide_text`, an empty chat reply proves nothing: a server may withhold thinking.
+        """
+        self.has_raw, self.may_hide_text = has_raw, may_hide_text
         self.room = longest_prompt and longest_prompt - max(_TOKENS.values())
         """The longest prompt that it will send."""
         self._ask = ask
@@ -121,7 +133,7 @@ class RecallTest:
 
     async def run(self, tokens: int = 0) -> Recalled:
         """With `tokens`, filler between the list and its start makes the prompt about that long."""
-        result = Recalled()
+        result = Recalled(self.has_raw, self.may_hide_text)
         for form, lists in LISTS.items():
             try:
                 if tokens and form not in self._overhead:
