@@ -1,7 +1,7 @@
 family: [mistral-7b, mistral-nemo, mistral-small-3.1, mixtral]
 match: mistral
 source: "Mistral's chat templates; no sampling values (publisher's text, grade A)"
-tool_calls: other
+tool_calls: mistral
 reasoning: {when: never}
 template:
   roles: [system, user, assistant, tool]

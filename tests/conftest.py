@@ -13,7 +13,10 @@ from tests.support.callers import Caller
 from tests.support.programs import missing, valkey_server
 from tests.support.servers import Server
 
-hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+phases = set(hypothesis.Phase) - {hypothesis.Phase.explain}
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, phases=phases
+)
 hypothesis.settings.load_profile("quick")
 
 

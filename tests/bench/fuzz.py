@@ -16,6 +16,7 @@ with atheris.instrument_imports(include=["sampleguard"]):
     from sampleguard.errors import ApiError
     from sampleguard.events import Delta, gather, join
     from sampleguard.policy import Library
+    from sampleguard.reply.calls.formats import CALL_FORMATS
     from sampleguard.reply.formats import FORMATS
     from sampleguard.reply.reasoning import Split
     from sampleguard.reply.stop import Stop
@@ -111,13 +112,13 @@ def reasoning(draw):
 def calls(draw):
     """However a text is cut, it gives the same calls. If it has none, none of it is lost."""
     finish, form = map(draw.PickValueInList, (["stop", "length"], ["think", "harmony"]))
-    text = ""
+    text, style = "", draw.PickValueInList([None, *CALL_FORMATS])
     for _ in range(draw.ConsumeIntInRange(1, 16)):
         word = draw.PickValueInList([*tool_calls.WORDS, None])
         text += word or draw.ConsumeUnicodeNoSurrogates(3)
-    reply = tool_calls.read([text], finish, form)
+    reply = tool_calls.read([text], finish, form, style=style)
     for parts in (text, pieces(text, draw)):
-        assert tool_calls.read(parts, finish, form) == reply, (text, finish, form)
+        assert tool_calls.read(parts, finish, form, style=style) == reply, (text, form, style)
     plain = finish == "stop" and form == "think" and "<think>" not in text
     if plain and not reply.calls and "control_token" not in reply.faults:
         assert reply.content == text, text

@@ -64,7 +64,8 @@ async def test_a_server_that_can_cancel_is_cancelled_at_the_budget(pair, how):
         endless = stream(
             chunk(role="assistant"), *(chunk(content=c) for c in "abcdefgh"), asyncio.Event()
         )
-        return says("Twelve", ".")(body) if "chat_template_kwargs" in body else endless
+        thinks = body["chat_template_kwargs"]["enable_thinking"]
+        return endless if thinks else says("Twelve", ".")(body)
 
     upstream, caller = await pair("ovms", QWEN, script, policy=BUDGET)
     answer = await caller.chat(max_tokens=100, **how)

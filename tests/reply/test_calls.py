@@ -51,7 +51,11 @@ def reported():
     kinds = ("a call left as text", "call arguments that are not JSON")
     kinds += ("control text in the answer",)
     cases = cases["cases"] if isinstance(cases, dict) else cases
-    return [pytest.param(case, id=case["name"]) for case in cases if case["kind"] in kinds]
+    return [
+        pytest.param(case, id=case["name"])
+        for case in cases
+        if case["kind"] in kinds and "model" in case
+    ]
 
 
 @pytest.mark.parametrize("case", reported())
@@ -183,6 +187,6 @@ async def test_arguments_cut_by_the_limit_are_not_closed(pair, streamed):
     ],
 )
 async def test_control_tokens_are_removed_and_counted(pair, streamed, text, content):
-    _, caller = await pair(script=says(*text))
+    _, caller = await pair(model="gemma4" if "turn|" in text else "qwen2.5", script=says(*text))
     assert await ask(caller, streamed) == (content, [], "stop")
     assert await faults(caller) == {"control_token": 1}

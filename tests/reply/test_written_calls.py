@@ -2,13 +2,17 @@
 
 import json
 import re
+from functools import partial
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sampleguard.events import Delta
-from sampleguard.reply import text_calls
+from sampleguard.reply.calls import finder as text_calls
+from sampleguard.reply.calls.formats import CALL_FORMATS
+from tests.support import calls as calls_support
 from tests.support.calls import WORDS, cut, offer, read
 from tests.support.templates import renderer
 
@@ -16,6 +20,7 @@ HERMES = '<tool_call>\n{"name": "note", "arguments": {"title": "x"}}\n</tool_cal
 XML = "<tool_call>\n<function=note>\n<parameter=title>\nx\n</parameter>\n</function>\n</tool_call>"
 NOTE = [("note", '{"title":"x"}')]
 CUTS = st.lists(st.integers(0, 400), max_size=20)
+ANY_STYLE = st.sampled_from([None, *CALL_FORMATS])
 
 # By template: its reasoning format, what precedes and ends the model's text, and whether the
 # template writes several calls in a turn.
@@ -29,6 +34,8 @@ TEMPLATES = {
     "llama3_1": ("think", "assistant<|end_header_id|>\n\n", "<|eot_id|>", False),
     "mistral_medium_3_5": ("mistral", "[/INST]", "</s>", True),
 }
+STYLES = {"gemma4": "gemma4", "gptoss": "harmony", "llama3_1": "llama3", "qwen2_5": "hermes"}
+STYLES = dict.fromkeys(TEMPLATES, "xml") | STYLES | {"mistral_medium_3_5": "mistral"}
 SPECIAL = re.compile(r"<\|[\w\"]+\|?>|<\w+\|>|\[TOOL_CALLS\]|\[ARGS\]")
 KINDS = [(name, True) for name in TEMPLATES]
 KINDS += [(name, False) for name in ("gemma4", "gptoss", "mistral_medium_3_5")]
@@ -68,7 +75,7 @@ def test_calls_written_by_a_real_template_are_read_back(template, special, data,
     calls = data.draw(calls_of(template, special))
     text = written(template, special, calls)
     for pieces in ([text], text, cut(text, points)):
-        reply = read(pieces, form=TEMPLATES[template][0])
+        reply = read(pieces, form=TEMPLATES[template][0], style=STYLES[template])
         assert [(name, json.loads(given)) for name, given in reply.calls] == calls, text
         assert reply._replace(calls=[]) == ("", "", [], "tool_calls", set())
 
@@ -80,7 +87,7 @@ def test_a_call_cut_by_the_limit_at_any_point_leaks_no_markup(template):
     # Until these have come, the text could be an ordinary answer.
     first = {"llama3_1": '{"name": "', "gptoss": " to=functions."}.get(template, "<t")
     for end in range(len(first), len(text)):
-        reply = read(text[:end], "length", TEMPLATES[template][0])
+        reply = read(text[:end], "length", TEMPLATES[template][0], style=STYLES[template])
         assert reply.content == "", text[:end]
         whole = [("note", {"title": "x y", "days": 7})]
         calls = [(name, json.loads(given)) for name, given in reply.calls]
@@ -88,9 +95,17 @@ def test_a_call_cut_by_the_limit_at_any_point_leaks_no_markup(template):
 
 
 @settings(max_examples=600)
-@given(st.lists(st.sampled_from(WORDS), max_size=12), st.sampled_from(["stop", "length"]), CUTS)
+@given(
+    st.lists(st.sampled_from(WORDS), max_size=12),
+    st.sampled_from(["stop", "length"]),
+    CUTS,
+    ANY_STYLE,
+)
 @pytest.mark.slow
-def test_broken_markup_reads_the_same_however_it_is_cut_and_loses_nothing(words, finish, points):
+def test_broken_markup_reads_the_same_however_it_is_cut_and_loses_nothing(
+    words, finish, points, style
+):
+    read = partial(calls_support.read, style=style)
     text = "".join(words)
     reply = read([text], finish)
     assert read(text, finish) == read(cut(text, points), finish) == reply
@@ -131,8 +146,8 @@ ANSWERS = [
 
 @pytest.mark.parametrize("text", ANSWERS)
 def test_an_answer_that_only_looks_like_markup_is_left_alone(text):
-    for pieces in ([text], text):
-        reply = read(pieces)
+    for pieces, style in product(([text], text), [None, *CALL_FORMATS]):
+        reply = read(pieces, style=style)
         assert (reply.content, reply.calls, reply.finish) == (text, [], "stop")
 
 
@@ -174,15 +189,18 @@ def test_an_answer_cut_by_the_limit_keeps_its_end(text):
     ],
 )
 def test_a_call_is_taken_out_of_the_text_around_it(text, content):
+    style = "mistral" if text[0] == "[" else "llama3" if "python" in text else "xml"
     for pieces in ([text], text):
-        assert read(pieces)[1:] == (content, NOTE, "tool_calls", set())
+        assert read(pieces, style="hermes" if '"name"' in text and style == "xml" else style)[
+            1:
+        ] == (content, NOTE, "tool_calls", set())
 
 
 @pytest.mark.parametrize("special", [True, False])
 def test_harmony_thinks_and_then_calls(special):
     text = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary "
     text += 'to=functions.note <|constrain|>json<|message|>{"title": "x"}<|call|>'
-    reply = read(text if special else SPECIAL.sub("", text), form="harmony")
+    reply = read(text if special else SPECIAL.sub("", text), form="harmony", style="harmony")
     assert reply == ("Hm.", "", NOTE, "tool_calls", set())
 
 
@@ -227,5 +245,5 @@ def test_the_text_that_is_read_again_grows_only_in_step_with_the_reply(monkeypat
         text_calls, "Cursor", lambda text, *rest: sizes.append(len(text)) or cursor(text, *rest)
     )
     pieces = [start, *[unit] * 4000]
-    assert read(pieces).content == "".join(pieces)
+    assert read(pieces, style=None).content == "".join(pieces)
     assert 0 < sum(sizes) < 15 * len("".join(pieces))

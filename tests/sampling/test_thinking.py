@@ -47,7 +47,7 @@ async def test_with_no_switch_the_models_own_mode_picks_the_defaults(pair):
     await caller.chat()
     (body,) = upstream.bodies
     assert (body["temperature"], body["top_p"], body["presence_penalty"]) == (1, 0.95, 0)
-    assert "chat_template_kwargs" not in body
+    assert body["chat_template_kwargs"] == {"enable_thinking": True}
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from sampleguard.events import Delta, join
-from sampleguard.reply.calls import Calls
-from sampleguard.reply.control import ControlTokens
+from sampleguard.reply.calls.finder import Calling, Finder
+from sampleguard.reply.calls.in_text import TextCalls
+from sampleguard.reply.calls.whole import Calls
+from sampleguard.reply.control import ControlTokens, tokens_of
 from sampleguard.reply.formats import FORMATS
 from sampleguard.reply.reasoning import Split
-from sampleguard.reply.text_calls import Finder, TextCalls
 
 _TYPES = {"title": "string", "body": "string", "days": "integer", "done": "boolean"}
 _PROPERTIES = {key: {"type": kind} for key, kind in _TYPES.items()}
@@ -30,6 +31,18 @@ WORDS = [
     *("commentary", "<|message|>", "<|call|>", "note", "clock", "{", "}", "[", "]", '"', "\\"),
     *(",", ";", "<", " ", "\n", "`", "```", "7", "🧦", "<think>", "</think>", "<|im_end|>"),
     *('<tool_call>{"name": "clock"}</tool_call>', "<function=clock></function>", "call:clock{}"),
+    *(
+        "<arg_key>",
+        "</arg_key><arg_value>",
+        "</arg_value>",
+        "note(",
+        "title=",
+        "'",
+        ")",
+        "to=",
+        "> ",
+    ),
+    *('name="note">', ' name="title">', "<function_calls>", "<|tool_call_start|>", "\u201c"),
 ]
 
 
@@ -50,12 +63,13 @@ def cut(text, points):
     return [text[start:end] for start, end in pairwise([0, *sorted(points), None])]
 
 
-def read(pieces, finish="stop", form="think", *, prefilled=False):
+def read(pieces, finish="stop", form="think", *, prefilled=False, style="xml"):
     """The reply that a caller gets, if a server streams these pieces of text or deltas."""
     faults = set()
-    finder = partial(Finder, SCHEMAS, form == "harmony", partial(faults.add, "call_as_text"))
+    calling = Calling(SCHEMAS, style, FORMATS[form].bounds)
+    finder = partial(Finder, calling, partial(faults.add, "call_as_text"))
     split = Split(FORMATS[form].ignoring_calls, prefilled=prefilled, thinks=True, whole=False)
-    control = ControlTokens(partial(faults.add, "control_token"))
+    control = ControlTokens(partial(faults.add, "control_token"), tokens_of(("qwen3", "gemma4")))
     stages, out = [TextCalls(finder, split), control, Calls(SCHEMAS, fresh_ids=False)], []
     for piece in [*pieces, Delta(finish=finish)]:
         delta = Delta(content=piece) if isinstance(piece, str) else piece

@@ -139,7 +139,10 @@ class OpenArc(GenAI):
         named = [each for each in folders if each.get("model_name") == model]
         named += [each for each in folders if each.get("id") == model]
         folder = as_text(named[0].get("path")) if named else None
-        return dataclasses.replace(super().describe(model, answer), folder=folder or None)
+        parser = self.listing(model).dialect
+        style = next((name for name, its in OPENARC_PARSER_FOR.items() if its == parser), None)
+        described = super().describe(model, answer)
+        return dataclasses.replace(described, folder=folder or None, call_format=style)
 
     def check(self, body: Json) -> None:
         kwargs = template_kwargs(body)
@@ -180,7 +183,7 @@ class OpenArc(GenAI):
 
     def parser_advice(self, model: str, call_format: str | None) -> str | None:
         has = self.listing(model).dialect
-        needs = OPENARC_PARSER_FOR.get(call_format or "")
+        needs = OPENARC_PARSER_FOR.get(call_format, "hermes") if call_format else None
         if has == NO_PARSER:
             problem = "OpenArc has no tool-call parser for this model, so it refuses tools."
         elif has in OPENARC_PARSER_FOR.values() and needs and has != needs:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sampleguard.backends.dialects import PLAIN, Dialect
 
-_JSON_CALLS = ("hermes", None)
+_JSON_CALLS = ("hermes", "qwen2.5-coder", "glm", None)
 
 AUGUST, NO_PARSER, UNKNOWN_PARSER, UNREADABLE = "August", "no parser", "unknown parser", ""
 
@@ -14,6 +14,7 @@ OPENARC: Mapping[str, Dialect] = {
     NO_PARSER: PLAIN,
     "hermes": Dialect(cuts_whole=True),
     "qwen35": Dialect(cuts_whole=True, assumes_thinking=True),
+    "museglimmer": Dialect(reads_tokens_of="muse"),
     "gemma4": Dialect(reads_tokens_of="gemma4"),
     UNKNOWN_PARSER: Dialect(unknown=True),
     UNREADABLE: Dialect(unknown=True, destroys_streamed=_JSON_CALLS),
@@ -24,5 +25,5 @@ OPENARC_PARSER_FOR: Mapping[str, str] = {
     "hermes": "hermes",
     "xml": "qwen35",
     "gemma4": "gemma4",
-    "other": "hermes",
+    "muse": "museglimmer",
 }

@@ -93,6 +93,8 @@ class Description:
     sees_images: bool | None = None
     thinks: bool | None = None
     """Whether it is able to think."""
+    call_format: str | None = None
+    """That of the parser which the server uses for it."""
     defaults: Json = field(default_factory=dict)
     """Sampling values that the operator set on the server, by our names for the fields."""
 

@@ -167,17 +167,24 @@ def key_of(plan: Plan, who: str) -> Key:
         # A key must not depend on whether the model's files or its server could be asked.
         mode = [False if request.api.raw_prompt else None, False]
         reasoning = Reasoning(deliver=reasoning.deliver)
+    sent, kwargs = dict(plan.body), "chat_template_kwargs"
+    if plan.mode.added:  # It only says what the model would do anyway.
+        sent[kwargs] = {key: each for key, each in sent[kwargs].items() if key != plan.mode.added}
+        if not sent[kwargs]:
+            del sent[kwargs]
+            sent |= {name: each for name, each in request.body.items() if name == kwargs}
+    form = "think" if reasoning.format == "muse" else reasoning.format  # As in store format 1.
     # Only the top level is sorted: the order of a schema's keys reaches the model.
     body = sorted(
         (name, int(value) if type(value) is float and value.is_integer() else value)
-        for name, value in plan.body.items()
+        for name, value in sent.items()
         if name not in ("stream", "stream_options")
     )
     parts = [
         [who, request.backend.name, request.model, request.api.name, _kept_as_stream(plan)],
         [plan.stops, plan.choices, plan.prompts, plan.budget, plan.unfence, settings.mend_tables],
         mode,
-        [reasoning.format, reasoning.delimiters, reasoning.deliver],
+        [form, reasoning.delimiters, reasoning.deliver],
         body,
     ]
     return Key(request.model[:512], sha256(encode(parts)).hexdigest())

@@ -17,13 +17,18 @@ from sampleguard.sampling import Plan
 async def repair(inner: Generate, plan: Plan, context: Context, *, habits: Habits) -> Events:
     backend, faults = plan.request.backend, Faults()
     choices = Choices(partial(stages_for, plan, habits, faults.append))
-    wanted = choices_in(plan) if plan.stops else 0
+    wanted = choices_in(plan) if plan.stops or plan.request.policy.settings.stop_loops else 0
+    # A server that echoes a stop string has stopped, and will send its usage.
+    server_stops = backend.stops == "echoing" and bool(plan.body.get("stop"))
     deltas, failure = 0, None
     async with aclosing(inner(plan, context)) as events:
         try:
             async for event in events:
                 deltas += bool(event.deltas)
-                if not backend.says_length and event.deltas and event.deltas[0].finish:
+                finish = event.deltas[0].finish if event.deltas else None
+                if finish and (
+                    not backend.says_length or (finish == "tool_calls" and choices_in(plan) == 1)
+                ):
                     event = _with_length(event, plan.limit, deltas - 1)
                 if plan.route is not plan.request.api or (event.usage and backend.volunteers_usage):
                     event = replace(event, raw=None)
@@ -31,8 +36,7 @@ async def repair(inner: Generate, plan: Plan, context: Context, *, habits: Habit
                 if faults:
                     yield faults.take()
                 yield fed
-                # A server that echoes a stop string has stopped, and will send its usage.
-                if wanted and choices.cut_short(wanted) and backend.stops != "echoing":
+                if wanted and choices.cut_short(wanted) and not server_stops:
                     yield Event(
                         usage=event.usage or Usage(completion=deltas), raw_json=event.raw_json
                     )

@@ -16,7 +16,6 @@ from sampleguard.watch.loops import looping_passage
 
 log = structlog.get_logger()
 
-# Not `unanswered`: thinking that the limit cut would cost as much again, and be cut again.
 _WORTH_A_RETRY = ("empty", "loop", "invalid_json", "invalid_call", "call_as_text")
 _APART_FROM_CHOICES = 1000
 
@@ -85,6 +84,9 @@ def _reason_to_retry(faults: list[str], events: list[Event]) -> str | None:
         for reply in gather(events).deltas
     ):
         faults = [fault for fault in faults if fault != "loop"]
+    # Thinking that the limit cut would cost as much again, and be cut again.
+    if "unanswered" in faults and all(reply.finish == "stop" for reply in gather(events).deltas):
+        return "unanswered"
     return next((fault for fault in faults if fault in _WORTH_A_RETRY), None)
 
 

@@ -4,18 +4,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from sampleguard.codec import as_text
+from sampleguard.apis.chat_body import forces_call
+from sampleguard.codec import as_objects, as_text
 from sampleguard.reply import Stage
-from sampleguard.reply.arguments import offered_tools
-from sampleguard.reply.calls import Calls
-from sampleguard.reply.control import ControlTokens
+from sampleguard.reply.calls.arguments import offered_tools
+from sampleguard.reply.calls.finder import Calling, Finder
+from sampleguard.reply.calls.in_text import TextCalls
+from sampleguard.reply.calls.whole import Calls
+from sampleguard.reply.control import ControlTokens, tokens_of
 from sampleguard.reply.formats import FORMATS, NO_REASONING, Format
 from sampleguard.reply.json_answer import JsonAlone
 from sampleguard.reply.reasoning import Learn, Split
 from sampleguard.reply.rejoin import Rejoin
 from sampleguard.reply.stop import Stop
 from sampleguard.reply.tables import Dividers
-from sampleguard.reply.text_calls import Finder, TextCalls
 from sampleguard.sampling import Plan
 
 Habits: TypeAlias = dict[bool | None, bool | None]
@@ -27,15 +29,22 @@ def stages_for(
 ) -> list[Stage]:
     request, stages = plan.request, list[Stage]()
     chat = not request.api.raw_prompt
-    if chat:
+    if chat and not _wants_raw_text(plan):
         stages += _reasoning_and_calls(plan, habits, fault, whole)
-        stages.append(ControlTokens(partial(fault, "control_token")))
-    elif not plan.route.raw_prompt and _is_cut_at_closer(plan, whole):
+        own = request.profile.control_tokens or tokens_of(request.policy.layers)
+        stages.append(ControlTokens(partial(fault, "control_token"), own))
+    elif not (chat or plan.route.raw_prompt) and _is_cut_at_closer(plan, whole):
         stages.append(Rejoin(prefilled=False, thinks=False, whole=whole))
     if plan.stops:
         stages.append(Stop(plan.stops, echo=_echo(plan, index)))
     if chat:
-        stages.append(Calls(offered_tools(plan.body), fresh_ids=request.backend.reuses_call_ids))
+
+        def looped() -> bool:
+            fault("loop")
+            return request.policy.settings.stop_loops
+
+        fresh_ids = request.backend.reuses_call_ids
+        stages.append(Calls(offered_tools(plan.body), fresh_ids=fresh_ids, looped=looped))
     if plan.unfence:
         stages.append(JsonAlone())
     if request.policy.settings.mend_tables:
@@ -53,11 +62,13 @@ def _reasoning_and_calls(
 
     learns = cut and thinks is None and not request.backend.thinking_is_off(plan.body)
     habit = habits.get(plan.mode.switch) if learns else None
-    # The server has called this stream reasoning, and the model does think: it needs no opener.
-    prefilled |= bool(habit or (cut and thinks and form.closes_with_think and not whole))
+    prefilled |= bool(habit)
+    # The server's split is right for a model that thinks, even where it wrote no opener.
+    prefilled |= cut and not whole and bool(thinks) and form.closes_with_think
     if cut:
         lost_closer = prefilled and form.closes_with_think
-        stages.append(Rejoin(prefilled=lost_closer, thinks=thinks, whole=whole))
+        rereads = not whole and request.policy.settings.reasoning.thinks == "never"
+        stages.append(Rejoin(prefilled=lost_closer, thinks=thinks, whole=whole, rereads=rereads))
     if learns:
         # With the whole reply in hand, an earlier "does not think" need not be relied on.
         learn = partial(habits.__setitem__, plan.mode.switch)
@@ -71,8 +82,17 @@ def _reasoning_and_calls(
     )
     if not tools:
         return [*stages, split]
-    finder = partial(Finder, tools, form is FORMATS["harmony"], partial(fault, "call_as_text"))
+    messages = as_objects(request.body.get("messages"))
+    results = [each.get("content") for each in messages if each.get("role") in ("tool", "function")]
+    style = request.policy.settings.tool_calls
+    calling = Calling(tools, style, form.bounds, forces_call(plan.body), results)
+    finder = partial(Finder, calling, partial(fault, "call_as_text"))
     return [*stages, TextCalls(finder, split)]
+
+
+def _wants_raw_text(plan: Plan) -> bool:
+    asked = plan.body.get("skip_special_tokens") is False
+    return asked and not plan.request.backend.skips_special_tokens
 
 
 def _format(plan: Plan) -> Format:

@@ -1,5 +1,6 @@
 """Warnings for the operator that only a request's plan can show. Each is logged once."""
 
+from sampleguard.events import Change
 from sampleguard.sampling import Plan
 from sampleguard.upstream.served import ServedModel
 
@@ -18,6 +19,13 @@ def warn_of(plan: Plan, model: ServedModel) -> None:
             "the server drops the special tokens that end this model's reasoning, "
             "so reasoning stays in the content",
             remedy="Leave thinking off, or use a server that keeps special tokens.",
+        )
+    held = plan.stream and Change("stream", "false", "tool_calls") in plan.changes
+    if held and plan.mode.thinks:
+        model.log_once(
+            "with tools on offer, this model's replies are held until they are whole, because "
+            "this OpenArc breaks its calls in a stream",
+            remedy="A newer OpenArc, with --tool-call-parser, streams them.",
         )
     if policy.fault:
         model.log_once("the policy's budget is not used", cause=policy.fault[1])

@@ -24,6 +24,7 @@ class ChatTemplate:
         from sampleguard.models import sandbox
 
         self.source = source
+        self.vocabulary = " ".join([source, *tokens.values()])
         self._defaults = {**tokens, "tools": None, "documents": None, "add_generation_prompt": True}
         self._deadline = sandbox.deadline
         try:

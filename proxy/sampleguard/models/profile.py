@@ -26,6 +26,8 @@ from sampleguard.policy import NO_POLICY, Library, Policy
 from sampleguard.policy.reading import Document
 from sampleguard.policy.resolved import resolve
 from sampleguard.policy.schema import PolicyFile, Values
+from sampleguard.reply.calls.formats import CALL_FORMATS
+from sampleguard.reply.control import tokens_in, tokens_of
 
 FROM_TEMPLATE, FROM_SERVER = "the chat template", "the server"
 
@@ -45,6 +47,7 @@ class Profile:
     warnings: tuple[str, ...] = ()
     can_think: bool | None = None
     """Whether the server is able to switch its thinking on. None if the server does not say."""
+    control_tokens: tuple[str, ...] = ()
 
     @property
     def thinking_was_found(self) -> bool:
@@ -104,6 +107,7 @@ def make_profile(
         _sources(layers) | sources,
         tuple(warnings),
         can_think=told.thinks,
+        control_tokens=_control_tokens(template, policy),
     )
 
 
@@ -152,8 +156,10 @@ def _layers(
         defaults, invalid = files.defaults()
         warnings += invalid
         found += [(CONFIG, {"defaults": defaults}), ("config.json", {"context": files.context})]
+    facts = facts_of(template) if template else {}
+    found.append((FROM_SERVER, {"tool_calls": told.call_format}))
     if template:
-        found.append((FROM_TEMPLATE, facts_of(template)))
+        found.append((FROM_TEMPLATE, facts))
     elif told.thinks:  # A model that the server cannot switch may still write think tags.
         found.append((FROM_SERVER, {"reasoning": {"when": "by_default"}}))
     found.append((FROM_SERVER, {"context": told.context}))
@@ -165,12 +171,39 @@ def _layers(
         chosen = (each for each in documents if library.is_users(each) == users)
         return [_Layer(f"{whose} policy {each.name}", each.file, each.name) for each in chosen]
 
-    return [
+    layers = [
         *(_Layer(source, _file({k: v for k, v in keys.items() if v})) for source, keys in found),
         *policies(users=False),
         _Layer(FROM_SERVER, _file({"defaults": _unless_preset(served, policies(users=False))})),
         *policies(users=True),
     ]
+    if facts.get("tool_calls") == "other":
+        warnings.append(
+            "Its template writes tool calls in a format that the proxy cannot read, so any that "
+            "the server leaves in the text stay there."
+        )
+    return layers + _call_format(layers, facts.get("tool_calls"))
+
+
+def _call_format(layers: list[_Layer], shown: str | None) -> list[_Layer]:
+    """In order: the user's policy, the template, the bundled policy, the server.
+
+    A bundled format that adds to the template's stays, and `other` gives way to any that is named.
+    """
+    named = [each for each in layers if each.file.tool_calls in CALL_FORMATS]
+    if not named:
+        return []
+    source, chosen = named[-1].source, named[-1].file.tool_calls or ""
+    adds = CALL_FORMATS.get(shown or "", {}).items() <= CALL_FORMATS[chosen].items()
+    if not (adds or source.startswith("your")):
+        source, chosen = FROM_TEMPLATE, shown or ""
+    return [_Layer(source, _file({"tool_calls": chosen}))]
+
+
+def _control_tokens(template: ChatTemplate | None, policy: Policy) -> tuple[str, ...]:
+    """A template need not name every end token, so a family that it agrees with adds its own."""
+    shown, family = tokens_in(template.vocabulary if template else ""), tokens_of(policy.layers)
+    return tuple(dict.fromkeys(shown + family)) if set(shown) & set(family) else shown
 
 
 def _unless_preset(served: Json, bundled: list[_Layer]) -> Json:

@@ -1,5 +1,7 @@
 """What a chat template does, found by rendering small conversations and comparing the prompts."""
 
+import contextlib
+import json
 import re
 import time
 from dataclasses import dataclass
@@ -9,6 +11,8 @@ from typing import Any, get_args
 from sampleguard.codec import Json
 from sampleguard.models.chat_template import ChatTemplate, TemplateError
 from sampleguard.policy.schema import EFFORTS_OFF, Effort, ReasoningKey, Template
+from sampleguard.reply.calls.cursor import Cursor, Found, NoCall, Unfinished
+from sampleguard.reply.calls.formats import CALL_FORMATS, is_tag
 from sampleguard.reply.formats import FORMATS
 
 _SECONDS = 5
@@ -57,14 +61,28 @@ def facts_of(template: ChatTemplate) -> Json:
 
 
 def _call_format(render: _Probe) -> str | None:
-    prompt = render(*_tool_turn("call00001"), tools=_TOOLS)
-    if f"<function={_NAME}>" in prompt:
-        return "xml"
-    if f"<|tool_call>call:{_NAME}" in prompt:
-        return "gemma4"
-    if re.search(rf'<tool_call>\s*{{\s*"name": *"{_NAME}"', prompt):
-        return "hermes"
-    return "other" if "Hull" in prompt and "<tool_call>" not in prompt else None
+    """The first whose reader gets a sample call back. It is `other` if none does."""
+    sample = {"port": "Hull"}
+    for arguments in (sample, json.dumps(sample)):
+        prompt = render(*_tool_turn("call00001", arguments=arguments), tools=_TOOLS)
+        written = prompt.rpartition(_QUESTION)[2].partition(_RESULT)[0]
+        if "Hull" not in written:
+            continue
+        # With no tag, several formats are alike, and that is Llama's way.
+        tries = [*((name, True) for name in CALL_FORMATS), ("llama3", False)]
+        wanted = [(_NAME, sample)]
+        return next((n for n, tag in tries if _reads(n, written, wanted, tag=tag)), "other")
+    return None
+
+
+def _reads(name: str, text: str, wanted: Found, *, tag: bool) -> bool:
+    for opener, read in CALL_FORMATS[name].items():
+        if is_tag(opener) == tag and (start := text.find(opener)) >= 0:
+            cursor = Cursor(text, start + len(opener), "stop", {_NAME: _SCHEMA}, True, start)
+            with contextlib.suppress(NoCall, Unfinished):
+                if read(cursor) == wanted:
+                    return True
+    return False
 
 
 @lru_cache(maxsize=256)
@@ -138,7 +156,7 @@ def _reasoning(render: _Probe) -> Json:
         found["efforts"] = efforts
     if switch:
         return found | {"when": "on_request" if plain == off else "by_default", "switch": switch}
-    return found | {"when": "always"} if prefilled is True or name == "harmony" else found
+    return found | {"when": "always"} if prefilled is True or name in ("harmony", "muse") else found
 
 
 def _switch(render: _Probe) -> tuple[str | None, str, str]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from sampleguard.reply.calls.formats import CALL_FORMATS
 from sampleguard.reply.formats import FORMATS, NO_REASONING, Format, delimited
 
 
@@ -35,8 +36,10 @@ Switch: TypeAlias = Literal[
 ]
 if TYPE_CHECKING:
     FormatName: TypeAlias = str
+    CallFormatName: TypeAlias = str
 else:
     FormatName = Literal[*FORMATS]
+    CallFormatName = Literal[*CALL_FORMATS, "other"]
 ReasoningKey: TypeAlias = Literal["reasoning_content", "reasoning", "thinking"]
 _Ordered = AfterValidator(_ordered)
 
@@ -202,8 +205,8 @@ class PolicyFile(Rules):
     reasoning: Reasoning = Reasoning()
     template: Template = Template()
     """What the chat template needs, for when the template itself is not at hand."""
-    tool_calls: Literal["hermes", "xml", "gemma4", "other"] | None = None
-    """How it writes a tool call. This decides which of OpenArc's parsers it needs."""
+    tool_calls: CallFormatName | None = None
+    """How it writes a tool call. The chat template's own way comes before a bundled policy's."""
     mend_tables: bool = False
     """Mend a Markdown divider row that has a stray cell."""
     stop_loops: bool = False

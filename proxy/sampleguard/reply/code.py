@@ -1,9 +1,15 @@
-"""Tracks whether streamed Markdown is inside code or a string, where markup is only quoted."""
+"""Tracks whether streamed Markdown is inside code or a quotation, where markup is only quoted."""
 
 import re
 
-_PIECES = re.compile(r'`+|~+|[\n"\\]|[^`~\n"\\]+')
-_MAY_MATTER = re.compile(r'[`~\n"\\]').search
+_PAIRS = dict(
+    zip('"\u201c\u201e\u00ab\u300c\u300e', '"\u201d\u201c\u00bb\u300d\u300f', strict=True)
+)
+_MARKS = rf"\n\\{''.join([*_PAIRS, *_PAIRS.values()])}"
+_PIECES = re.compile(rf"`+|~+|[{_MARKS}]|[^`~{_MARKS}]+")
+_MAY_MATTER = re.compile(rf"[`~{_MARKS}]").search
+_BEFORE_A_QUOTATION = frozenset(["", *" \t\n([{=:,*_"])
+_OPENS_A_QUOTATION = ("'", "\u2018", "<blockquote>", "<pre>", "<code>", "<q>", "<!--")
 _LONGEST_RUN = 64
 
 
@@ -21,8 +27,13 @@ class Code:
         self._may_indent = False
         """Whether the line before was blank or indented code, so that an indent makes code."""
         self._indented = False
-        self._in_string = False
-        self._previous = ""
+        self._closing_mark = ""
+        """The mark that would end the quotation that is open."""
+        self._quotation_on_line = False
+        self._line_end = ""
+        """The last few characters of this line."""
+        self.in_block_quote = False
+        self._after_an_opening = False
 
     @property
     def inside(self) -> bool:
@@ -33,7 +44,22 @@ class Code:
     @property
     def quoted(self) -> bool:
         """Whether it follows an opening quotation mark on its line, or is in an indented block."""
-        return self._in_string or self._previous == "'" or self._indented
+        end = self._line_end
+        single = end[-1:] in ("'", "\u2018") and end[-2:-1] in _BEFORE_A_QUOTATION
+        return self._quotation_on_line or single or self._indented
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a quotation from an earlier line may go on."""
+        return bool(self._closing_mark) or self._after_an_opening
+
+    @property
+    def after_space(self) -> bool:
+        return not self._line_end[-1:].strip()
+
+    @property
+    def in_word(self) -> bool:
+        return self._line_end[-1:].isalnum() or self._line_end[-1:] == "_"
 
     @property
     def begins_line(self) -> bool:
@@ -41,7 +67,7 @@ class Code:
 
     def feed(self, text: str) -> None:
         if not (self._run or self._indent is not None or _MAY_MATTER(text)):
-            self._previous = text[-1:] or self._previous
+            self._line_end = (self._line_end + text)[-16:]
             return
         for piece in _PIECES.findall(text):
             if piece[0] != self._run[:1]:
@@ -50,9 +76,8 @@ class Code:
                 if not self._run:
                     self._run_begins_line = self._indent is not None
                 self._run = (self._run + piece)[:_LONGEST_RUN]
-            elif piece == '"' and self._previous != "\\" and not self._opener:
-                # After a letter or digit, as in `5"`, the mark opens nothing.
-                self._in_string = not (self._in_string or self._previous.isalnum())
+            elif len(piece) == 1 and not (self._opener or self._line_end.endswith("\\")):
+                self._see_mark(piece)
             if piece == "\n":
                 self._end_line()
             elif self._indent is not None:
@@ -60,14 +85,30 @@ class Code:
                 self._indent += len(piece[: len(piece) - len(solid)].replace("\t", "    "))
                 self._indented = self._may_indent and self._indent >= 4
                 self._indent = None if solid else self._indent
-            self._previous = "" if piece == self._previous == "\\" else piece[-1]
+                self.in_block_quote = solid.startswith(">")
+            if piece != "\n":
+                escaped = piece == "\\" and self._line_end.endswith("\\")
+                self._line_end = (self._line_end + ("/" if escaped else piece))[-16:]
+
+    def _see_mark(self, mark: str) -> None:
+        before = self._line_end[-1:]
+        if mark == self._closing_mark:
+            self._closing_mark, self._quotation_on_line = "", False
+        elif not self._closing_mark and mark in _PAIRS:
+            # In `5"` and `f"{x}"`, a straight mark opens nothing.
+            self._quotation_on_line = mark != '"' or before in _BEFORE_A_QUOTATION
+            self._closing_mark = _PAIRS[mark] * self._quotation_on_line
 
     def _end_line(self) -> None:
         if len(self._opener) < 3:
             self._opener = ""  # A stray backtick must not hide the rest of the reply.
         self._in_block = bool(self._opener)
         self._may_indent = self._indented or self._indent is not None
-        self._indent, self._indented, self._in_string = 0, False, False
+        if self._indent is None:
+            opens = self._line_end.rstrip().endswith(_OPENS_A_QUOTATION)
+            self._after_an_opening = self.in_block_quote or opens
+        self._indent, self._line_end = 0, ""
+        self._indented = self._quotation_on_line = self.in_block_quote = False
 
     def _end_run(self, following: str) -> None:
         run, self._run = self._run, ""

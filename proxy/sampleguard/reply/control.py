@@ -1,6 +1,7 @@
-"""Takes control tokens, such as `<end_of_turn>`, out of an answer, unless it quotes them."""
+"""Takes a model's own control tokens, such as `<end_of_turn>`, out of an answer, unless quoted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -8,18 +9,47 @@ from sampleguard.events import Delta
 from sampleguard.reply.code import Code
 from sampleguard.reply.scanner import State, find_marker
 
-_ENDS = (
-    *("<end_of_turn>", "<turn|>", "<eos>", "<|im_end|>", "<|endoftext|>", "<|end_of_text|>"),
-    *("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<|return|>", "<|call|>"),
-    "<\uff5cend\u2581of\u2581sentence\uff5c>",
+_CHATML = "<|im_end|> <|endoftext|>", "<|im_start|>"
+# By how their policies' names start: the tokens that end a turn, and those that do not.
+_FAMILIES = {
+    ("gemma2", "gemma3"): ("<end_of_turn> <eos>", "<start_of_turn> <bos>"),
+    ("gemma4",): ("<turn|> <eos> <|tool_response>", "<|turn> <|channel> <channel|> <bos>"),
+    ("qw", "smollm", "lfm2", "nemotron3", "olmo3", "hermes", "kimi"): _CHATML,
+    ("llama3", "llama-", "hermes"): ("<|eot_id|> <|eom_id|> <|end_of_text|>", ""),
+    ("llama4", "muse"): ("<|eot|> <|eom|> <|end_of_text|>", ""),
+    ("gpt-oss",): ("<|end|> <|return|> <|call|>", ""),
+    ("phi4",): ("<|end|> <|im_end|> <|endoftext|>", ""),
+    ("granite",): ("<|end_of_text|>", ""),
+    ("deepseek",): ("<\uff5cend\u2581of\u2581sentence\uff5c>", ""),
+}
+END_TOKENS = tuple(dict.fromkeys(t for ends, _ in _FAMILIES.values() for t in ends.split()))
+_ALL = tuple(
+    dict.fromkeys(token for each in _FAMILIES.values() for token in " ".join(each).split())
 )
-_OTHERS = ("<start_of_turn>", "<|turn>", "<|channel>", "<channel|>", "<|im_start|>", "<bos>")
-_TOKENS = State("content", dict.fromkeys((*_ENDS, *_OTHERS), ""))
+
+
+def tokens_in(text: str) -> tuple[str, ...]:
+    """Those that a model's template or tokenizer names."""
+    return tuple(token for token in _ALL if token in text)
+
+
+@lru_cache(maxsize=256)
+def tokens_of(policies: tuple[str, ...]) -> tuple[str, ...]:
+    own = (each for names, each in _FAMILIES.items() if any(p.startswith(names) for p in policies))
+    return tokens_in(" ".join(map(" ".join, own)))
+
+
+@lru_cache(maxsize=64)
+def _state(tokens: Iterable[str]) -> State:
+    return State("content", dict.fromkeys(tokens, ""))
 
 
 class ControlTokens:
-    def __init__(self, found: Callable[[], None]) -> None:
+    def __init__(self, found: Callable[[], None], tokens: tuple[str, ...]) -> None:
+        """With no `tokens` known, only an end token that is joined to the reply's end is taken."""
         self._found = found
+        self._known = bool(tokens)
+        self._tokens = _state(tokens or END_TOKENS)
         self._code = Code()
         self._partial = ""
         self._gap: list[str] | None = None
@@ -33,13 +63,18 @@ class ControlTokens:
             return delta
         text, at, out = self._partial + delta.content, 0, []
         while True:
-            start, token = find_marker(_TOKENS, text, at, last=last)
+            start, token = find_marker(self._tokens, text, at, last=last)
             out.append(self._release(text[at:start]))
             if not token:
                 break
             at = start + len(token)
             quoted = self._code.quoted
-            if quoted and token in _ENDS:
+            if not self._known:
+                ends = at + 8 >= len(text) and not text[at:].strip()
+                if ends and not last:
+                    break
+                quoted = not ends or self._code.after_space
+            elif quoted and token in END_TOKENS:
                 if at == len(text) and not last:
                     break
                 # An end token with nothing more on its line is real: the quotation was left open.
@@ -48,7 +83,7 @@ class ControlTokens:
                 out.append(self._release(token))
             else:
                 self._found()
-                self._gap, self._ended = self._gap or [], self._ended or token in _ENDS
+                self._gap, self._ended = self._gap or [], self._ended or token in END_TOKENS
         self._partial = text[start:]
         # A server that does not know the end token runs on to the limit, but the answer is whole.
         finish = "stop" if self._ended and delta.finish == "length" else delta.finish

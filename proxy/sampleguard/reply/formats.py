@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from string import ascii_lowercase
 
 from sampleguard.reply.scanner import State, Table
 
@@ -100,7 +101,9 @@ def _harmony() -> Table:
         "final <|constrain|>": "constraint",
     }
     # With special tokens skipped, only the words of each header are left, run into the text.
-    residue = {"analysis": "bare", "final": "answer"}
+    words = [f"final{each}" for each in (*" .,:;_-/()'", "ly", "iz", "ise", "ist", "ity")]
+    words += [f"analysis{each}" for each in (*".,:;_-/()'", *(f" {c}" for c in ascii_lowercase))]
+    residue = {"analysis": "bare", "final": "answer"} | dict.fromkeys(words, "answer")
     bare_ends = {
         "assistantanalysis": "bare",
         "assistantfinal": "answer",
@@ -113,12 +116,29 @@ def _harmony() -> Table:
     recipients = frozenset(marker for marker in bare_ends if marker.endswith("to="))
     return {
         **NO_REASONING.table,
-        "start": State("content", headers | residue, otherwise="answer"),
+        "start": State("content", headers | residue, "answer", frozenset(words)),
         "header": State("content", headers | channels, otherwise="answer"),
         "constraint": State("nowhere", {"<|message|>": "final"}),
         "thinking": State("reasoning", ends),
         "final": State("content", ends),
         "bare": State("reasoning", bare_ends, kept=recipients),
+    }
+
+
+def _muse() -> Table:
+    """Messages to recipients: `self` for thinking, `user` for the answer, or a tool."""
+    headers = {"<|start|>assistant": "start", "<|eom|>": "start"}
+    recipients = {
+        f"to={name}{mark}": state
+        for name, states in (("self", ("thinking", "bare")), ("user", ("answer", "answer")))
+        for mark, state in zip(("<|message|>", ""), states, strict=True)
+    }
+    bare_ends = {"assistant to=self": "bare", "assistant to=user": "answer"}
+    return {
+        **NO_REASONING.table,
+        "start": State("content", headers | recipients | {"<|message|>": "answer"}, "answer"),
+        "thinking": State("reasoning", headers),
+        "bare": State("reasoning", bare_ends),
     }
 
 
@@ -134,6 +154,7 @@ FORMATS: Mapping[str, Format] = {
         special_tokens=True,
     ),
     "harmony": Format(_harmony(), "<|channel|>", "<|end|>"),
+    "muse": Format(_muse(), "to=self<|message|>", "<|eom|>"),
     "mistral": _blocks(
         ["[THINK]"], ["[/THINK]"], tools=["[TOOL_CALLS]"], anywhere=True, special_tokens=True
     ),

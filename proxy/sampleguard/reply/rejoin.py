@@ -11,22 +11,31 @@ from sampleguard.reply.formats import THINK_CLOSE, THINK_OPEN
 
 
 class Rejoin:
-    def __init__(self, *, prefilled: bool, thinks: bool | None, whole: bool) -> None:
-        """`thinks` is None if that is not known, and `prefilled` is then only a guess."""
+    def __init__(
+        self, *, prefilled: bool, thinks: bool | None, whole: bool, rereads: bool = False
+    ) -> None:
+        """`thinks` is None if that is not known, and `prefilled` is then only a guess.
+
+        With `rereads`, the calls that the server finds in its reasoning are dropped. They are in
+        the text too, where the proxy can tell a call from a quotation.
+        """
+        self._rereads = rereads
         self._prefilled = prefilled
         self._thinks = thinks
         self._whole = whole
         self._closer_owed = prefilled
-        self._in_answer = False
+        self._in_answer = self._dropped = False
 
     def feed(self, delta: Delta, *, last: bool) -> Delta:
         if self._whole and (settled := self._settle_whole(delta)):
             return settled
+        if self._rereads and delta.calls and self._closer_owed and not delta.content:
+            self._dropped, delta = True, replace(delta, calls=())
+        if self._dropped and delta.finish == "tool_calls":
+            delta = replace(delta, finish="stop")
         reasoning, content = delta.reasoning, delta.content
         self._closer_owed |= bool(reasoning) and not self._in_answer
-        # A reply that ends by itself has closed its thinking, though no answer followed.
-        ended = self._prefilled and self._thinks and delta.finish == "stop"
-        if self._closer_owed and (content or delta.calls or ended):
+        if self._closer_owed and (content or delta.calls):
             content, self._closer_owed, self._in_answer = THINK_CLOSE + content, False, True
         elif not reasoning:
             return delta

@@ -3,7 +3,8 @@
 A table names the states. Each sends text to one channel, and maps markers to the next state. A
 marker is removed unless it is `kept`. The output must not depend on where the chunks are cut, so
 two things are held back: `_partial`, a suffix that may be the start of a marker, and `_gap`,
-whitespace that is dropped if a marker follows. While `_after_marker` is set, whitespace is skipped.
+whitespace that is dropped if a marker follows. While `_after_marker` is set, whitespace is skipped,
+except for the indent of an answer's first line.
 With `last`, `_partial` is scanned as final text, and `_gap` is released if it is content.
 """
 
@@ -56,10 +57,11 @@ class Scanner:
         self._partial = ""
         self._gap: list[str] = []
         self._after_marker = False
+        self._indent = ""
 
     def jump(self, state: str) -> None:
         """Go on as if a marker that leads to `state` had just been read."""
-        self.state, self._after_marker = state, self._trim
+        self.state, self._after_marker, self._indent = state, self._trim, ""
         self._gap.clear()
 
     def feed(self, text: str, *, last: bool = False) -> tuple[str, str]:
@@ -98,6 +100,13 @@ class Scanner:
         end = found.start() if found else len(text)
         if self._after_marker:
             self._after_marker = not found
+            self._indent = (self._indent + text[at:end]).rpartition("\n")[2]
+            is_code = (
+                self._indent.startswith(("  ", "\t"))
+                and self._table[self.state].channel == "content"
+            )
+            if found and is_code:
+                self._gap.append(self._indent)
         elif end > at:
             self._gap.append(text[at:end])
         return end

@@ -60,7 +60,13 @@ class Dividers:
     def _repair(self, line: str) -> str:
         cells = _cells(line)
         good = [cell for cell in cells if _DIVIDER_CELL.fullmatch(cell)]
-        if len(cells) - len(good) != 1 or not any("--" in cell for cell in good):
+        # A row of data, such as `| Bob | -- |`, may follow a header that has no divider at all.
+        ruled = sum("---" in cell for cell in good) > 1 or any(":" in c and "--" in c for c in good)
+        if (
+            len(cells) - len(good) != 1
+            or not ruled
+            or (cells[0] not in good and ":" not in good[0])
+        ):
             return line
         self._found()
         if len(good) < self._columns:

@@ -167,8 +167,12 @@ def _streaming(draft: Draft, *, wanted: bool, needed: bool, needed_for: str, pin
     can_stream = not any(body.get(field) for field in backend.not_in_stream)
     dialect = backend.dialect(backend.own_name(as_text(body.get("model"))))
     if offers_tools(body) and draft.policy.settings.tool_calls in dialect.destroys_streamed:
-        if wanted:
-            draft.put("stream", False, "tool_calls")
+        # Such a server sends all that it takes for reasoning untouched, calls included.
+        never_thinks = draft.policy.settings.reasoning.thinks == "never"
+        raw = never_thinks and draft.policy.settings.tool_calls and dialect.assumes_thinking
+        as_stream = bool(raw) and not backend.thinking_is_off(body)
+        if wanted != as_stream:
+            draft.put("stream", as_stream, "tool_calls")
     elif needed and can_stream and (not wanted or pinned):
         draft.put("stream", True, needed_for)
         if not backend.volunteers_usage:

@@ -35,6 +35,8 @@ class Mode(Struct, frozen=True):
     prefilled: bool = False
     switch: bool | None = None
     """Whether the request turns thinking on or off. None if it does neither."""
+    added: str = ""
+    """The switch, if it was sent only so that the server's own default cannot differ."""
 
 
 def settle(draft: Draft, *, off: bool = False) -> Mode:
@@ -42,6 +44,7 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
     reasoning, body = draft.policy.settings.reasoning, draft.body
     wishes = [Wish("", False)] if off else _wishes(body)
     effort = next((wish.effort for wish in wishes if wish.effort), None)
+    added = ""
     when, on = reasoning.thinks, wishes[0].on if wishes else reasoning.default
 
     if when in ("never", "always"):
@@ -58,6 +61,9 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
             on = _write_switch(draft, reasoning, on, effort, in_text, wishes)
         else:
             on = _unasked(draft, reasoning)
+            if when and in_text is None and _can_set(draft, reasoning):
+                added, value = reasoning.switch, when == "by_default" if on is None else on
+                draft.put_inside(_KWARGS, added, value, "thinking")
         if in_text is not None and on is not False:
             on = in_text
         if when is None:
@@ -72,7 +78,13 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
     last = as_object((body.get("messages") or [None])[-1]).get("role")
     prefilled = last == "tool" if reasoning.prefilled == "after_tool" else reasoning.prefilled
     continued = last == "assistant" and body.get("continue_final_message")
-    return Mode(thinks, bool(thinks and prefilled and not continued), on)
+    return Mode(thinks, bool(thinks and prefilled and not continued), on, added)
+
+
+def _can_set(draft: Draft, reasoning: Reasoning) -> bool:
+    """A server that always splits cannot disagree, and its operator's default is left alone."""
+    reads = _KWARGS not in draft.ignored_fields and not draft.backend.splits_reasoning
+    return reads and reasoning.switch in ("enable_thinking", "thinking")
 
 
 def _unasked(draft: Draft, reasoning: Reasoning) -> bool | None:

@@ -5,7 +5,7 @@ import re
 from sampleguard.apis.chat_body import answer_schema, wants_json
 from sampleguard.codec import Json, as_object, as_objects, decode
 from sampleguard.events import Delta
-from sampleguard.reply.arguments import offered_tools
+from sampleguard.reply.calls.arguments import offered_tools
 from sampleguard.reply.schemas import violates
 from sampleguard.reply.tables import has_stray_cell
 from sampleguard.watch.loops import looping_passage

@@ -23,6 +23,7 @@ _CODE_OR_DATA = re.compile(
         (
             r"^ *\||\S\t| \| .{0,80} \| |\S {3,}\S.{0,80}\S {3,}\S|\w,\w[^,\n]{0,80},\w",  # Tables.
             rf"^(?: {{4}}|\t)(?![ \t]*(?:{_ITEM}|$))",  # Indented, and no item of a list.
+            r"(?:\b[0-9a-fA-F]{2,8}[ :]+){4}",  # A hex dump.
             r"[{};\\] *$|[\]}\"'],|</\w+>|/>|```",
             r"^ *(?:[\w.]+\(.*\) *$|[\w.]+ ?[-+:]?= ?\S|#|//|>>>)",  # A statement or a comment.
         )

@@ -56,6 +56,12 @@ class Reading(ChatForm):
             else:
                 self.ignore_hosted(tool, "tools", _HOSTED)
         choice = request.child("tool_choice")
+        if request.fields.get("tools") and "tools" not in self.body and choice.type != "none":
+            message = (
+                "The only tools here are ones that Anthropic's servers run, such as web search. "
+                "This server cannot run them, and the model would invent their results."
+            )
+            raise refusal("tools", message, "unsupported_parameter")
         if choice.type not in _CHOICES:
             raise choice.unsupported()
         parallel = not choice.fields.get("disable_parallel_tool_use")

@@ -1,4 +1,4 @@
-"""The arguments of a Gemma 4 call, such as `{city:<|"|>Paris<|"|>,days:[1,2]}`.
+"""Gemma 4's calls, such as `call:weather{city:<|"|>Paris<|"|>,days:[1,2]}`.
 
 The quotes are special tokens, which some servers drop. The schema then shows where a string ends:
 at the next of the tool's own keys.
@@ -9,8 +9,8 @@ import re
 from typing import Any
 
 from sampleguard.codec import Json, decode
-from sampleguard.reply.arguments import types_by_key
-from sampleguard.reply.cursor import Cursor, NoCall
+from sampleguard.reply.calls.arguments import types_by_key
+from sampleguard.reply.calls.cursor import Cursor, Found, NoCall
 
 _QUOTE, _CLOSER = '<|"|>', "<tool_call|>"
 _QUOTES = re.compile(re.escape(_QUOTE))
@@ -21,8 +21,14 @@ _END_IN_LIST = re.compile(r"(?=[,\]])")
 _END_IN_OBJECT = re.compile(r"(?=,[\w.-]+:|,<\||\}|\Z)")
 
 
-def read_arguments(text: Cursor, schema: Json) -> Json:
-    """The cursor is just after the opening brace."""
+def read(text: Cursor) -> Found:
+    text.attempted = text.certain = text.text[text.start] == "<"
+    name = text.tool("{")
+    text.attempted = text.certain = True
+    return [(name, _arguments(text, text.tools[name]))]
+
+
+def _arguments(text: Cursor, schema: Json) -> Json:
     body = _body(text)
     inner = Cursor(body, 0, "stop", {}, begins_answer=False)
     types = {} if _QUOTE in body else types_by_key(schema)

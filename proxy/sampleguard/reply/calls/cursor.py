@@ -1,12 +1,16 @@
-"""A position in a reply's text, for reading a tool call that may not have arrived in full."""
+"""A position in a reply's text, for reading a tool call that may not have arrived in full.
+
+A reader starts just after its opener and returns the calls. It raises `Unfinished` if only more
+text can tell, and `NoCall` as soon as the text cannot be a call of a tool that was offered.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, TypeAlias
 
 from sampleguard.codec import Json
-from sampleguard.reply import json_text
+from sampleguard.reply.calls import json_text
 
 Ending: TypeAlias = Literal["open", "stop", "cut"]
 """Whether more text may come, the model ended by itself, or the reply was cut short."""
@@ -31,6 +35,10 @@ class Cursor:
     tools: Mapping[str, Json]
     begins_answer: bool
     """Nothing but other calls has come before this, in the answer."""
+    start: int = 0
+    """Where the opener begins."""
+    forced: bool = False
+    """The request required a call."""
     certain: bool = False
     """What was read so far is a call's markup, so it is left out if the reply is cut here."""
     attempted: bool = False
@@ -100,7 +108,7 @@ class Cursor:
                 self.run_out()
             if len(token[0]) == 1 and token[0] not in "{}[]":
                 self.at = token.start()
-                if not self.sees("</tool_call>", "<|call|>"):
+                if not self.sees("</tool_call>", "<|call|>", "</tools>"):
                     self.expect()
                 break
             depth += {"{": 1, "[": 1, "}": -1, "]": -1}.get(token[0], 0)
@@ -126,3 +134,7 @@ class Cursor:
     def _next(self) -> int:
         space = _SPACE.match(self.text, self.at)
         return space.end() if space else self.at
+
+
+Found: TypeAlias = list[tuple[str, Any]]
+Reader: TypeAlias = Callable[[Cursor], Found]

@@ -4,25 +4,32 @@ The pieces of each call are held until the choice ends, since only whole argumen
 """
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import takewhile
 
 from msgspec.structs import replace
 
 from sampleguard.codec import Json, encode, is_json
 from sampleguard.events import Call, Delta, join_call
-from sampleguard.reply import json_text
-from sampleguard.reply.arguments import typed
-from sampleguard.reply.schemas import is_valid
+from sampleguard.reply.calls import json_text
+from sampleguard.reply.calls.arguments import typed
+from sampleguard.reply.schemas import is_valid, violates
 
+_LOOP = 8
 FROM_TEXT = 1 << 32
 """Calls that were found in the text are numbered from here, apart from the server's own."""
 
 
 class Calls:
-    def __init__(self, tools: Mapping[str, Json], *, fresh_ids: bool) -> None:
+    def __init__(
+        self, tools: Mapping[str, Json], *, fresh_ids: bool, looped: Callable[[], bool] = bool
+    ) -> None:
+        """`looped` hears of one call made over and over, and returns whether to end the reply."""
+        self._looped = looped
         self._tools = tools
         self._fresh_ids = fresh_ids
         self._calls: list[list[Call]] = []
+        self._checked = 0
         self._by_index: dict[int, list[Call]] = {}
 
     def feed(self, delta: Delta, *, last: bool) -> Delta:
@@ -31,6 +38,9 @@ class Calls:
         for piece in delta.calls:
             self._add(piece)
         content = "" if delta.calls and delta.content.isspace() else delta.content
+        if (first := self._first_of_loop(last=last)) is not None and self._looped():
+            del self._calls[first + 1 :]
+            delta, last = replace(delta, finish="tool_calls"), True
         if not last:
             return replace(delta, content=content, calls=())
 
@@ -41,9 +51,11 @@ class Calls:
             newest.arguments == "{}" and newest.index < FROM_TEXT
         )
         cut = delta.finish is None or (delta.finish == "length" and unfinished)
+        finish = delta.finish
+        if finish in ("stop", "tool_calls") and self._breaks_off(newest):
+            cut, finish = True, "length"  # Some servers do not say that they cut a call.
         calls = [call if cut and call is newest else self._repaired(call) for call in calls]
         ready = tuple(self._numbered(*each) for each in enumerate(_usable(calls)))
-        finish = delta.finish
         if not cut and finish in ("stop", "length", "tool_calls"):
             finish = "tool_calls" if ready else "stop"
         return replace(delta, content=content, calls=ready, finish=finish)
@@ -55,6 +67,26 @@ class Calls:
             pieces = self._by_index[piece.index] = []
             self._calls.append(pieces)
         pieces.append(piece)
+
+    def _first_of_loop(self, *, last: bool) -> int | None:
+        """A call is only known to be whole when the next begins, or the reply ends."""
+        count = len(self._calls) - 1
+        if count < _LOOP or (count == self._checked and not last):
+            return None
+        self._checked, same = count, _identity(join_call(self._calls[count - 1]))
+        earlier = (join_call(self._calls[at]) for at in range(count - 1, -1, -1))
+        run = sum(1 for _ in takewhile(lambda call: _identity(call) == same, earlier))
+        return count - run if run >= _LOOP else None
+
+    def _breaks_off(self, call: Call) -> bool:
+        """Whether its JSON is left open, and more is missing than the closing braces."""
+        if not call.name or is_json(call.arguments) or not json_text.is_open(call.arguments):
+            return False
+        try:
+            closed = json_text.loads(call.arguments)
+        except ValueError:
+            return True
+        return call.arguments[-1].isdigit() or violates(closed, self._tools.get(call.name))
 
     def _repaired(self, call: Call) -> Call:
         """Arguments that are right keep their text."""

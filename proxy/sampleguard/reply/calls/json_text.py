@@ -18,6 +18,13 @@ def _no_constant(name: str) -> None:
 _LENIENT = json.JSONDecoder(strict=False, parse_constant=_no_constant)  # Allows raw line breaks.
 
 
+def is_open(text: str) -> bool:
+    """Whether an object's text ends inside a string or brackets."""
+    marks = [token for token in _TOKENS.findall(text) if len(token) == 1]
+    depth = sum((mark in "{[") - (mark in "}]") for mark in marks)
+    return text.lstrip().startswith("{") and ('"' in marks or depth > 0)
+
+
 def loads(text: str) -> Any:
     """Decode, after closing what is left open or dropping extra braces at the end.
 

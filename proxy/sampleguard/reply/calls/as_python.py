@@ -1,0 +1,94 @@
+"""Readers of calls that are written as Python: `tide(port="Hull", days=2)`."""
+
+import ast
+import re
+import warnings
+from typing import Any
+
+from sampleguard.codec import decode, encode, whole_characters
+from sampleguard.reply.calls.cursor import Cursor, Found, NoCall, Reader
+
+_KEY_END = re.compile(r"=|[^\w\s.-]")
+# Some templates do not escape the quotes in a string, so its end is known by what follows it.
+_STRING_ENDS = {
+    quote: re.compile(
+        rf"(?<!\\)(?:\\\\)*+{quote}(?=\s*(?:,\s*[\w.-]+\s*=|,?\s*\)\s*(?:[\],<]|[\w.-]+\()))"
+    )
+    for quote in "\"'"
+}
+_TOKENS = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|["'()\[\]{},]""", re.DOTALL)
+_JSON_WORDS = {"true": True, "false": False, "null": None}
+
+
+def tagged(closer: str) -> Reader:
+    def read(text: Cursor) -> Found:
+        text.certain = True
+        text.attempted = text.sees("[", *text.tools)
+        calls = _calls(text)
+        text.take(closer)
+        return calls
+
+    return read
+
+
+def bare(text: Cursor) -> Found:
+    if not (text.begins_answer or text.text[text.start] == "["):
+        raise NoCall
+    text.at, text.certain = text.start, text.begins_answer
+    return _calls(text)
+
+
+def _calls(text: Cursor) -> Found:
+    listed, calls = text.take("["), Found()
+    while not calls or text.take(",") or text.sees(*(f"{name}(" for name in text.tools)):
+        name, arguments = text.tool("("), {}
+        while not text.take(")"):
+            key = text.until(_KEY_END).strip()
+            if text.text[text.at - 1] != "=":
+                raise NoCall
+            arguments[key] = _value(text)
+            text.take(",")
+        calls.append((name, arguments))
+    if listed:
+        text.expect("]")
+    return calls
+
+
+def _value(text: Cursor) -> Any:
+    if quote := text.take('"', "'"):
+        start, last = text.at, re.compile(rf"{quote}(?=\s*\)\s*\Z)")
+        text.until(_STRING_ENDS[quote], last)
+        escaped = re.sub(rf"\\.|[{quote}\n\r]", _escape, text.text[start : text.at - 1], flags=re.S)
+        return _literal(quote + escaped + quote)
+    start, depth = text.at, 0
+    for token in _TOKENS.finditer(text.text, start):
+        if token[0] in ("'", '"'):
+            break
+        if not depth and token[0] in (",", ")"):
+            text.at = token.start()
+            return _literal(text.text[start : text.at])
+        depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
+    return text.run_out()
+
+
+def _escape(found: re.Match[str]) -> str:
+    return (
+        found[0] if len(found[0]) > 1 else {"\n": "\\n", "\r": "\\r"}.get(found[0], f"\\{found[0]}")
+    )
+
+
+class _JsonWords(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(_JSON_WORDS[node.id]) if node.id in _JSON_WORDS else node
+
+
+def _literal(source: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = _JsonWords().visit(ast.parse(source.strip(), mode="eval"))
+        value = ast.literal_eval(tree)
+        if isinstance(value, str):  # JSON's escapes give an emoji as two halves.
+            value = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return decode(encode(whole_characters(value)))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        raise NoCall from None
