@@ -1,6 +1,5 @@
 """Writes a Responses reply: from a chat reply's events, or as the server sent it."""
 
-import secrets
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -10,14 +9,11 @@ from sampleguard.apis.base import Api, Writer, is_overflow
 from sampleguard.apis.blocks import BlockWriter, Kind
 from sampleguard.apis.responses import tools
 from sampleguard.apis.responses.recent import RecentAnswers
-from sampleguard.codec import Json, as_count, as_object, as_text, encode
+from sampleguard.apis.responses.resource import new_id, new_response
+from sampleguard.codec import Json, as_count, as_object, encode
 from sampleguard.errors import ApiError
 from sampleguard.events import Call, Event
 
-_ECHOED = (
-    *("instructions", "tools", "tool_choice", "parallel_tool_calls", "max_output_tokens"),
-    *("temperature", "top_p", "metadata"),
-)
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _PARTS = {"reasoning": "reasoning_text", "content": "output_text"}
 
@@ -31,7 +27,7 @@ class Translated(BlockWriter):
         recent: RecentAnswers | None,
     ) -> None:
         super().__init__(api)
-        self._response = _new_response(body)
+        self._response = new_response(body)
         self._output: list[Json] = self._response["output"]
         self._item_heads = item_heads
         self._recent = recent
@@ -50,9 +46,9 @@ class Translated(BlockWriter):
         return self._frame("in_progress", response=self._response)
 
     def begin_block(self, kind: Kind) -> bytes:
-        item: Json = {"id": _new_id("msg"), "type": "message", "role": "assistant", "content": []}
+        item: Json = {"id": new_id("msg"), "type": "message", "role": "assistant", "content": []}
         if kind == "reasoning":
-            item = {"id": _new_id("rs"), "type": "reasoning", "summary": [], "content": []}
+            item = {"id": new_id("rs"), "type": "reasoning", "summary": [], "content": []}
         frames = self._add_item(item)
         self._place["content_index"] = 0
         # A frame is written for each token, so all of it that stays the same is encoded once.
@@ -79,7 +75,7 @@ class Translated(BlockWriter):
 
     def call(self, call: Call) -> bytes:
         head = self._item_heads.get(call.name, {"type": "function_call", "name": call.name})
-        item = {"id": _new_id("fc"), "call_id": call.id, **head}
+        item = {"id": new_id("fc"), "call_id": call.id, **head}
         if head["type"] == "tool_search_call":
             return self._add_item(item | {"arguments": tools.given(call)}) + self._end_item()
         field, text, named = "arguments", call.arguments, {"name": head["name"]}
@@ -101,6 +97,7 @@ class Translated(BlockWriter):
         thought = as_object(usage.raw_json.get("completion_tokens_details")).get("reasoning_tokens")
         self._response |= {
             "status": status,
+            "completed_at": None if reason else int(time.time()),
             "incomplete_details": reason and {"reason": reason},
             "usage": {
                 "input_tokens": usage.prompt,
@@ -155,7 +152,7 @@ class Relayed(Writer):
         super().__init__(api)
         self._begun = self._begun_by_us = False
         self._sequence = 0
-        self._response = _new_response(body)
+        self._response = new_response(body)
 
     def write(self, event: Event) -> bytes:
         document = event.raw_json
@@ -179,26 +176,6 @@ def error_frame(api: Api, error: ApiError, sequence: int = 0) -> bytes:
     # The API's own event is flat. The SDKs raise only on an `error` key, so it has both.
     body = api.error_body(error)
     return sse.frame(body["error"] | body | {"type": "error", "sequence_number": sequence}, "error")
-
-
-def _new_response(body: Json) -> Json:
-    return {
-        "id": _new_id("resp"),
-        "object": "response",
-        "created_at": int(time.time()),
-        "model": as_text(body.get("model")),
-        "status": "in_progress",
-        "error": None,
-        "incomplete_details": None,
-        "output": [],
-        "tools": [],
-        "tool_choice": "auto",
-        "parallel_tool_calls": True,
-    } | {name: body[name] for name in _ECHOED if body.get(name) is not None}
-
-
-def _new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(16)}"
 
 
 def _part(kind: Kind, text: str) -> Json:
