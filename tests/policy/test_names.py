@@ -12,13 +12,17 @@ LIBRARY = Library()
 HASH = "6a9e13bd" * 5
 
 RELEASES = {
+    "bonsai2-27b": "Ternary-Bonsai-2-27B Ternary-Bonsai-2-27B-mlx-2bit",
+    "bonsai2-small": "Ternary-Bonsai-2-2B Ternary-Bonsai-2-4B-PTQ1_0 Bonsai-2-9B",
     "deepseek-r1": "DeepSeek-R1 DeepSeek-R1-Distill-Qwen-1.5B DeepSeek-R1-Distill-Llama-8B",
     "deepseek-r1-0528": "DeepSeek-R1-0528 DeepSeek-R1-0528-Qwen3-8B",
     "deepseek-v3-0324": "DeepSeek-V3-0324",
     "deepseek-v3.1": "DeepSeek-V3.1 DeepSeek-V3.1-Terminus",
     "deepseek-v3.2": "DeepSeek-V3.2 DeepSeek-V3.2-Exp",
     "deepseek-v4": "DeepSeek-V4-Flash",
+    "deepseek-v4.1-flash": "DeepSeek-V4.1-Flash DeepSeek-V4.1-Flash-1017",
     "devstral-2505": "Devstral-Small-2505",
+    "devstral-small2": "Devstral-Small-2-24B-Instruct-2512 Devstral-Small-2512",
     "exaone4.0": "EXAONE-4.0-32B EXAONE-4.0-1.2B EXAONE-4.0.1-32B",
     "gemma2": "gemma-2-2b-it gemma-2-9b-it",
     "gemma3": "gemma-3-4b-it gemma-3-270m-it gemma-3-27b-it-qat",
@@ -27,6 +31,7 @@ RELEASES = {
     "glm4.5": "GLM-4.5 GLM-4.5-Air",
     "glm4.6": "GLM-4.6",
     "glm4.7": "GLM-4.7 GLM-4.7-Flash",
+    "glm5.3-flash": "GLM-5.3-Flash GLM-5.3-Flash-BF16",
     "gpt-oss": "gpt-oss-20b gpt-oss-120b",
     "granite3.2": "granite-3.2-2b-instruct",
     "granite3.3": "granite-3.3-8b-instruct",
@@ -35,6 +40,8 @@ RELEASES = {
     "hermes4": "Hermes-4-14B Hermes-4.3-36B Hermes-4-Llama-3.1-405B",
     "hunyuan-a13b": "Hunyuan-A13B-Instruct",
     "hunyuan-hy3": "Hy3 Hy3-preview",
+    "k2-horizon": "K2-Horizon-3.7B K2-Horizon-4B K2-Horizon-7B K2-Horizon-MoVA-36B-A4B",
+    "k2-horizon-0.9b": "K2-Horizon-0.9B K2-Horizon-1B",
     "kimi-k2": "Kimi-K2-Instruct Kimi-K2-Instruct-0905",
     "kimi-k2-thinking": "Kimi-K2-Thinking",
     "kimi-k2.5": "Kimi-K2.5",
@@ -43,11 +50,13 @@ RELEASES = {
     "lfm2.5-8b": "LFM2.5-8B-A1B",
     "lfm2.5-thinking": "LFM2.5-1.2B-Thinking",
     "lfm2.5-vl": "LFM2.5-VL-1.6B",
+    "lfm3": "LFM3-1.7B",
     "llama-nemotron-super": "Llama-3_3-Nemotron-Super-49B-v1",
     "llama3": "Meta-Llama-3-8B-Instruct Llama-3.1-8B-Instruct Llama-3.2-1B-Instruct",
     "llama4": "Llama-4-Scout-17B-16E-Instruct",
     "magistral": "Magistral-Small-2509 Magistral-Small-2509-Text-Only",
     "magistral-2506": "Magistral-Small-2506",
+    "minicpm5-2b": "MiniCPM5-2B",
     "minimax-m2": "MiniMax-M2 MiniMax-M2.5",
     "ministral3": "Ministral-3-3B-Instruct-2512",
     "ministral3-8b-reasoning": "Ministral-3-8B-Reasoning-2512",
@@ -68,6 +77,7 @@ RELEASES = {
     "phi4-reasoning": "Phi-4-reasoning Phi-4-reasoning-plus",
     "qwen2.5": "Qwen2.5-0.5B-Instruct Qwen2.5-7B-Instruct",
     "qwen2.5-coder": "Qwen2.5-Coder-7B-Instruct Qwen2.5-Coder-32B-Instruct",
+    "qwen2.5-vl": "Qwen2.5-VL-7B Qwen2.5-VL-3B-Instruct Qwen2.5-VL-72B-Instruct",
     "qwen3": "Qwen3-0.6B Qwen3-1.7B Qwen3-8B Qwen3-30B-A3B Qwen3-32B-Instruct",
     "qwen3-coder": "Qwen3-Coder-30B-A3B-Instruct",
     "qwen3-coder-next": "Qwen3-Coder-Next",
@@ -86,14 +96,18 @@ RELEASES = {
     "seed-oss": "Seed-OSS-36B-Instruct",
     "smollm2": "SmolLM2-135M-Instruct SmolLM2-1.7B-Instruct",
     "smollm3": "SmolLM3-3B",
+    "spark-x2.5": "Spark-X2.5-1.7B Spark-X2.5-4B",
     None: """
         Qwen3-Embedding-0.6B Qwen3-Reranker-4B Qwen3-VL-Embedding-2B Qwen3-ASR-1.7B Qwen3-TTS-12Hz
         Qwen3-8B-Base Qwen3.5-2B-Base gemma-3-4b-pt Qwen3Guard-Gen-8B Llama-Guard-3-8B
-        embeddinggemma-300m Qwen3.7-27B Qwen3.10-8B Qwen3.8-4B Qwen4-8B Qwen2-7B Qwen2.5-VL-7B
+        embeddinggemma-300m Qwen3.7-27B Qwen3.10-8B Qwen3.8-4B Qwen4-8B Qwen2-7B Qwen2-VL-7B
         Qwen3-Omni-30B-A3B-Thinking Qwen3-4B-2507 gemma-2b gemma-5-9b Llama-2-7b Phi-3.5-mini
         GLM-4.5V GLM-4-9B GLM-5 Kimi-K2.6 granite-4.1-8b granite-guardian-3.3-8b LFM2-VL-1.6B
         DeepSeek-R2-Distill-Qwen3-8B Acme-Distill-Llama-3.1-8B Qwen2.5-7B-Reasoning
         Llama-3.1-Nemotron-Nano-8B-v1 Llama-3_3-Nemotron-Super-49B-v1_5 Ministral-8B-Instruct-2410
+        Ternary-Bonsai-27B Ternary-Bonsai-4B Bonsai-2.5-27B DeepSeek-V4.1-Flash-Base GLM-5.3
+        Devstral-Small-2507 Devstral-2-123B-Instruct-2512 K2-Horizon-32B K2-Horizon-375B-A23B
+        LFM3-1.7B-Base LFM3-VL-2B MiniCPM5-1B MiniCPM-2B MiniCPM-V-4.7-1B Spark-X2.6-4B Muse-Spark
         TinyLlama-1.1B document-parser strata
     """,
 }
@@ -171,7 +185,9 @@ def test_a_release_gets_its_policy_however_it_is_spelled_and_stored(release, exp
         ("llama4:16x17b", "llama4"),
         ("llama3.1:8b-text-q4_0", None),
         ("Qwen3VL-8B-Instruct-Q8_0.gguf", "qwen3-vl"),
-        ("qwen2.5vl:7b", None),
+        ("qwen2.5vl:7b", "qwen2.5-vl"),
+        ("devstral-small-2:24b", "devstral-small2"),
+        ("spark25", "spark-x2.5"),
         ("gptoss20b", "gpt-oss"),
         ("smol-lm2", "smollm2"),
         ("qwen35-9b", "qwen3.5"),
