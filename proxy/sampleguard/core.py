@@ -26,7 +26,7 @@ class Core:
     """Only the entry points, the HTTP front and the status hold this."""
 
     def __init__(self, settings: Settings, library: Library) -> None:
-        folders = Folders(settings.models) if settings.models else None
+        self.folders = folders = Folders(settings.models) if settings.models else None
         self._store = store_at(
             settings.store, days=settings.store_max_days, mib=settings.store_max_mib
         )

@@ -26,7 +26,7 @@ class Settings:
     policies: Path | None = None
     """A folder of policy files, laid over the bundled ones and reloaded when it changes."""
     models: Path | None = None
-    """A folder of model folders, named as they are served, or OpenArc's config file."""
+    """OpenArc's folder, its config file or OVMS's, or a folder of folders named as the models."""
     upstream_key: str | None = None
     """The server's API key, for the proxy's own requests only."""
     observe: bool = False
@@ -42,7 +42,7 @@ class Settings:
     concurrency: int | None = None
     """Generations at a time for each model; 0 is no limit. Unset: 1 on OpenArc, else no limit."""
     on_disconnect: Literal["cancel", "drain"] | None = None
-    """What becomes of a generation whose caller leaves. Unset: drain on OpenArc, else cancel."""
+    """What becomes of a generation whose caller leaves. Unset: cancel, if the server can."""
     store: str | None = None
     """A file or a valkey:// URL for pinned answers. Unset: a file under ~/.local/state."""
     store_max_days: float = 365

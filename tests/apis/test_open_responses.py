@@ -114,7 +114,7 @@ async def test_what_is_whole_is_echoed_as_it_came(pair):
             {"format": {"type": "json_schema", "name": "n", "schema": SCHEMA}},
             {
                 "format": {"type": "json_schema", "name": "n", "strict": False}
-                | {"description": None, "schema": None}
+                | {"description": None, "schema": SCHEMA}
             },
         ),
         ("reasoning", {"effort": "high"}, {"effort": "high", "summary": None}),

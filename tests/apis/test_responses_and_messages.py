@@ -39,10 +39,10 @@ async def test_messages_gets_the_policy_and_no_seed_that_would_be_dropped(pair):
     assert (await ask(caller, "messages", seed=1)).headers["X-Sampleguard-Ignored"] == "seed"
 
 
-async def test_greedy_is_safe_on_ovmss_responses(pair):
-    upstream, caller = await pair("ovms", script=as_recorded("responses"))
+async def test_greedy_is_safe_on_vllms_responses(pair):
+    upstream, caller = await pair("vllm", script=as_recorded("responses"))
     await ask(caller, "responses", top_p=0)
-    assert upstream.requests[-1].path == "/v3/responses"
+    assert upstream.requests[-1].path == "/v1/responses"
     assert (upstream.bodies[0]["temperature"], upstream.bodies[0]["top_p"]) == (0, 1)
 
 

@@ -48,7 +48,7 @@ def calling(name, arguments="{}", finish="tool_calls"):
     ("kind", "version", "settings", "api", "path"),
     [
         ("ovms", "2026.3.0", {}, "messages", "/v3/chat/completions"),
-        ("ovms", "2026.3.0", {}, "responses", "/v3/responses"),
+        ("ovms", "2026.3.0", {}, "responses", "/v3/chat/completions"),
         ("ovms", "2026.1.0", {}, "responses", "/v3/chat/completions"),
         ("ollama", "", {}, "messages", "/v1/messages"),
         ("ollama", "", {"translate": True}, "messages", "/v1/chat/completions"),

@@ -125,5 +125,5 @@ async def test_json_is_left_to_a_version_that_enforces_it(server, proxy, enforce
         chat["properties"]["response_format"] = {}
     upstream = await server("openarc")
     upstream.answers["/openapi.json"] = schemas
-    await (await proxy(upstream)).chat(response_format={"type": "json_object"})
-    assert (upstream.bodies[0]["messages"][0]["role"] == "user") == enforces
+    answer = await (await proxy(upstream)).chat(response_format={"type": "json_object"})
+    assert ("(not_enforced)" in answer.headers["X-Sampleguard-Changes"]) != enforces

@@ -109,8 +109,7 @@ async def test_ovms_is_not_asked_for_a_stream_that_it_would_refuse(pair, fields)
 @pytest.mark.parametrize(
     ("kind", "fields", "ignored"),
     [
-        ("ovms", {"text": {"format": {"type": "json_schema"}}}, "text.format"),
-        ("ovms", {"text": {"format": {"type": "text"}}}, None),
+        ("ollama", {"min_p": 0.1}, "min_p"),
         ("vllm", {"text": {"format": {"type": "json_schema"}}, "min_p": 0.1}, None),
     ],
 )

@@ -89,11 +89,8 @@ async def test_a_small_limit_still_leaves_room_for_the_answer(pair):
     assert [body["max_tokens"] for body in upstream.bodies] == [3, 3]
 
 
-@pytest.mark.parametrize(
-    ("kind", "field"), [("llama.cpp", "thinking_budget_tokens"), ("vllm", "thinking_token_budget")]
-)
-async def test_a_servers_own_budget_is_preferred(pair, kind, field):
-    upstream, caller = await pair(kind, QWEN, policy=BUDGET)
+async def test_a_servers_own_budget_is_preferred(pair):
+    upstream, caller = await pair("llama.cpp", QWEN, policy=BUDGET)
     await caller.chat()
     await caller.chat(think=False)
-    assert [body.get(field) for body in upstream.bodies] == [4, None]
+    assert [body.get("thinking_budget_tokens") for body in upstream.bodies] == [4, None]

@@ -21,9 +21,8 @@ async def test_a_limit_that_the_proxy_adds_fails_no_request(pair, kind, streamed
     assert "max_tokens=removed (context)" in answer.headers["X-Sampleguard-Changes"]
 
 
-async def test_a_callers_own_limit_and_other_errors_are_not_sent_again(pair):
-    upstream, caller = await pair("ovms", script=with_small_context, policy=CLAMP)
-    assert (await caller.chat(max_tokens=5000)).status == 400
+async def test_other_errors_are_not_sent_again(pair):
+    upstream, caller = await pair("ovms", policy=CLAMP)
     upstream.script = lambda _: document({"error": "No such role"}, 400)
     assert (await caller.chat()).status == 400
-    assert len(upstream.bodies) == 2
+    assert len(upstream.bodies) == 1

@@ -152,10 +152,6 @@ async def test_openarcs_vision_engine_makes_qwen_think(server, proxy, model, eng
 @pytest.mark.parametrize(
     ("kind", "model", "asked", "sent"),
     [
-        ("ovms", "qwen3-8b", {"effort": "none"}, None),
-        ("ovms", "qwen3-8b", {"effort": "none", "summary": "auto"}, {"summary": "auto"}),
-        ("ovms", "smol", {"effort": "minimal"}, {"effort": "low"}),
-        ("ovms", QWEN, {"effort": "xhigh"}, {"effort": "high"}),
         ("vllm", QWEN, {"effort": "high"}, {"effort": "xhigh"}),
         ("vllm", "gpt-oss-20b", {"effort": "none"}, {"effort": "low"}),
         ("vllm", "qwen3-8b", {"effort": "none"}, {"effort": "none"}),

@@ -27,6 +27,18 @@ _FATAL_KWARGS = (
 )
 # The stand-in renders no Jinja, so it takes any other template in a request as broken.
 _RAW_PROMPTS = ("{{ messages[0]['content'] }}", "{{ bos_token }}{{ messages[0]['content'] }}")
+_LOAD_KEYS = (
+    *("model_path", "model_name", "model_type", "engine", "device", "runtime_config"),
+    *("scheduler_config", "cache_dir", "tool_call_parser", "model_config_blocks"),
+)
+_SCHEMAS = {
+    "ToolCallParser": {"enum": ["qwen35", "hermes", "gemma4", "museglimmer"]},
+    "ModelLoadConfig": {"properties": {key: {} for key in _LOAD_KEYS}},
+    "OpenAIChatCompletionRequest": {"properties": {"messages": {}, "response_format": {}}},
+}
+NEWEST_API = {"components": {"schemas": _SCHEMAS}}
+# A few of the things that xgrammar raises for. tests/real has the real one.
+_NO_GRAMMAR = ("(?=", r"\\b", r"\\p{", '"enum": []', '"#/nothing"', '"type": "text"')
 
 
 class Refused(Exception):
@@ -51,6 +63,8 @@ class OpenArc:
         keyword. It raises where the model's chat template would, and may return the prompt."""
         self.details = {}
         """Laid over each model's entry in /openarc/status."""
+        self.newest = False
+        """As it is since config.yaml: a load is strict, and `response_format` is a grammar."""
         self.validates = True
         """If False, every request reaches the script, whatever its body and its model."""
         self.failures = 0
@@ -109,6 +123,8 @@ class OpenArc:
         if path.endswith("/unload"):
             self.unload(model)
             return 200 if listed else 500
+        if self.newest and body.keys() - set(_LOAD_KEYS):
+            return 422
         if listed:
             return 400
         if self.failing_loads:
@@ -152,6 +168,12 @@ class OpenArc:
             raise NotLoaded(f"Model '{model}' is not loaded or no worker is available")
         try:
             _check_values(values)
+            if self.newest and (wanted := body.get("response_format")):
+                _require(wanted["type"] in ("text", "json_object", "json_schema"), "its type")
+                schema = (
+                    json.dumps(wanted["json_schema"]) if wanted["type"] == "json_schema" else ""
+                )
+                _require(not any(each in schema for each in _NO_GRAMMAR), "no grammar")
             if chat:
                 check_chat(body, self.templates.get(model))
             else:

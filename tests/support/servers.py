@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from tests.support import refusals
 from tests.support.data import recordings
-from tests.support.openarc import GenerationFailed, NotLoaded, OpenArc, Refused
+from tests.support.openarc import NEWEST_API, GenerationFailed, NotLoaded, OpenArc, Refused
 
 SSE = "text/event-stream"
 DONE = b"data: [DONE]\n\n"
@@ -153,6 +154,8 @@ class Server:
         self.version = version
         self.script = script or (openarc_says if kind == "openarc" else says)("Twelve", ".")
         self.key = None
+        self.context = 1 << 40
+        """OVMS and vLLM refuse a request that does not fit."""
         self.listed = {}
         """By model, further fields of its entry in the list."""
         self.told = {}
@@ -212,6 +215,8 @@ class Server:
             readiness = self.openarc.readiness()
             gets["/readyz"] = document(readiness, 200 if readiness["ready"] else 503)
             gets["/openarc/status"] = document(self.openarc.status())
+            if self.openarc.newest:
+                gets["/openapi.json"] = document(NEWEST_API)
         further = {path: document(body) for path, body in self.answers.items()}
         return gets | {"/v1/models": listing} | further
 
@@ -238,6 +243,9 @@ class Server:
             return await self._send(request, document({}, self.openarc.operate(request.path, body)))
         own = request.headers.get("User-Agent", "").startswith("sampleguard-probe")
         (self.probes if own else self.bodies).append(body)
+        refuse = {"ovms": refusals.by_ovms, "vllm": refusals.by_vllm}.get(self.kind)
+        if refuse and (error := refuse(request.path, body, self.context)):
+            return await self._send(request, document(error, 400))
         self.busy += 1
         self.most_busy = max(self.most_busy, self.busy)
         try:

@@ -18,7 +18,15 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
 }
 # In the words of the proxy and vLLM, of llama.cpp, and of OVMS.
-_OVERFLOW = re.compile("maximum context length|exceeds the available context|exceeds model max")
+_OVERFLOW = re.compile(
+    "maximum context length|exceeds the available context|exceeds model max|Input length exceeds"
+)
+_PROMPT_SIZE = re.compile(
+    r"(?:prompt tokens:|resulted in) (\d{1,9})|\b(\d{1,9}) (?:input tokens|in the messages)"
+)
+_CONTEXT_SIZE = re.compile(
+    r"(?:context length is |max length: |graph config: |max_model_len=(?:\w+=)?)(\d{1,9})"
+)
 
 
 class Writer:
@@ -119,7 +127,8 @@ class Api(OldApi):
     # Errors.
 
     def error_body(self, error: ApiError) -> Json:
-        ours = {"type": error_type(error.status), "param": error.param, "code": error.code}
+        code = "context_length_exceeded" if is_overflow(error) else error.code
+        ours = {"type": error_type(error.status), "param": error.param, "code": code}
         theirs = {key: value for key, value in error.theirs.items() if value is not None}
         return {"error": ours | theirs | {"message": error.message}}
 
@@ -134,3 +143,9 @@ def error_type(status: int) -> str:
 def is_overflow(error: ApiError) -> bool:
     """Whether the prompt did not fit the context. Agents compact when they are told so."""
     return error.status == 400 and bool(_OVERFLOW.search(error.message))
+
+
+def sizes_in(message: str) -> tuple[int, int]:
+    """The tokens of the prompt, and the most that are allowed. Each is 0 if it is not stated."""
+    prompt, most = _PROMPT_SIZE.search(message), _CONTEXT_SIZE.search(message)
+    return int(prompt[1] or prompt[2]) if prompt else 0, int(most[1]) if most else 0

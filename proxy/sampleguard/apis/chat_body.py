@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sampleguard.codec import Json, as_object
+from sampleguard.codec import Json, as_object, decode_object
 
 
 def offers_tools(body: Json) -> bool:
@@ -21,7 +21,12 @@ def wants_json(body: Json) -> bool:
 def answer_schema(body: Json) -> Any:
     """The JSON Schema that the answer must follow. It is empty if the request gives none."""
     wanted = as_object(body.get("response_format"))
-    return as_object(wanted.get("json_schema")).get("schema") or wanted.get("schema") or {}
+    given = wanted.get("json_schema") or wanted.get("schema") or {}
+    # Servers also take a schema without OpenAI's wrapper, and one that is written as a string.
+    if not as_object(given).keys() <= {"name", "description", "strict"} or isinstance(given, str):
+        schema = as_object(given).get("schema", given)
+        return (decode_object(schema) if isinstance(schema, str) else schema) or {}
+    return {}
 
 
 def text_part(text: str) -> Json:

@@ -13,7 +13,7 @@ from sampleguard.apis import sse
 from sampleguard.apis.base import Api
 from sampleguard.codec import as_objects, as_text, decode_object, encode
 from sampleguard.errors import ApiError
-from sampleguard.events import Event
+from sampleguard.events import Delta, Event
 
 MAX_EVENT_BYTES = 16 << 20
 MAX_REPLY_BYTES = 256 << 20
@@ -84,6 +84,7 @@ class Reader:
         event = self._api.read(document, frame, whole=False)
         for delta in event.deltas:
             if delta.finish or delta.index not in self._finished:
+                self._check(delta)
                 self._finished[delta.index] = delta.finish is not None
         return (event,)
 
@@ -94,7 +95,15 @@ class Reader:
             raise _broken("The server's reply is not a JSON object.", "invalid_reply")
         if self._api.is_error(document):
             raise server_error(502, body)
-        return self._api.read(document, body, whole=True)
+        event = self._api.read(document, body, whole=True)
+        for delta in event.deltas:
+            self._check(delta)
+        return event
+
+    def _check(self, delta: Delta) -> None:
+        """The other APIs have their own form for a failure, which is relayed."""
+        if delta.finish == "error" and not self._api.translatable:
+            raise _broken("The server says that the generation failed.", "generation_failed")
 
 
 def is_stream(content_type: str, *, asked: bool) -> bool:

@@ -73,6 +73,10 @@ class Fields:
     own_efforts: Mapping[str, tuple[str, ...]] = {}
     """The APIs on which it also reads `reasoning.effort` itself, with the values that it takes."""
     budget_fields: tuple[str, ...] = ()
+    schemas: Literal["any", "xgrammar", "small_bounds"] = "any"
+    """Which JSON Schemas it can make a grammar of: see sampling/grammar.py."""
+    grammar_from_start: bool = False
+    """It enforces `response_format` from the first token, and shows the model no schema."""
 
     def without_prompt_cache(self) -> Json:
         """The fields that keep one request from using the prompt cache."""

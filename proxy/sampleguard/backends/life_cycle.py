@@ -13,6 +13,10 @@ class LifeCycle:
     """The field of those requests that names the model."""
     concurrency: int | None = None
     cancels: bool = True
+    cancels_only_streams: bool = False
+    """It sees that a caller has left only in a stream, and only once it has written some text."""
+    may_sleep: bool = False
+    """It may list a model that it unloaded when idle, or for another. Any request loads that."""
     closes_after_failure: bool = False
     """It closes a connection just after a failed reply, without having said that it would."""
     closes_after_stream: bool = False

@@ -20,6 +20,9 @@ from sampleguard.codec import Json, as_count, as_object, as_text
 
 _PROPS = "/props"
 _MODEL_FLAGS = ("--model", "-m", "--hf-repo", "-hf")
+# /props does not say which values a flag has set, so these are taken for unset.
+_BUILT_IN = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
+_BUILT_IN |= {"presence_penalty": 0, "frequency_penalty": 0, "repetition_penalty": 1}
 
 
 class LlamaCpp(Backend):
@@ -38,6 +41,7 @@ class LlamaCpp(Backend):
     any_name = True
     own_efforts = {"responses": ALL_EFFORTS}
     budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")
+    schemas = "small_bounds"
     get_needs_auth = True
 
     turns_thinking_on = True
@@ -91,8 +95,15 @@ class LlamaCpp(Backend):
 
     def describe(self, model: str, answer: Answer) -> Description:
         props = answer.body
+        params = as_object(as_object(props.get("default_generation_settings")).get("params"))
+        values = {name: params.get(self.names.get(name, name)) for name in _BUILT_IN}
         return replace(
             super().describe(model, answer),
+            own_defaults={
+                name: round(value, 6)  # It is a 32-bit float.
+                for name, value in values.items()
+                if isinstance(value, int | float) and round(value, 6) != _BUILT_IN[name]
+            },
             template=as_text(props.get("chat_template")) or None,
             tokens={name: as_text(props.get(name)) for name in ("bos_token", "eos_token")},
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 
 from sampleguard.apis.chat_body import forces_call, template_kwargs
@@ -31,7 +32,7 @@ from sampleguard.codec import Json, as_count, as_object, as_objects, as_text
 from sampleguard.errors import refusal
 
 _READY, _STATUS, _SCHEMAS = "/readyz", "/openarc/status", "/openapi.json"
-_PARSERS = "ToolCallParser"
+_PARSERS, _BLOCKS = "ToolCallParser", "model_config_blocks"
 _IGNORED = GenAI.ignores["chat"] | fields(
     "min_p typical_p best_of num_return_sequences echo suffix min_tokens ignore_eos"
 )
@@ -40,6 +41,8 @@ _APIS = {
     "completions": _IGNORED | fields("seed presence_penalty frequency_penalty"),
 }
 _WITH_JSON = _APIS | {"chat": _IGNORED - {"response_format"}}  # Later versions enforce it.
+# The unload returns before it is done, and a load of a name that is still there is refused.
+_RELOAD = "openarc unload {model} && sleep 5 && openarc load {model}"
 _RAW_PROMPT = "{{ messages[0]['content'] }}"
 # It spreads chat_template_kwargs into transformers' apply_chat_template, whose own names these are.
 _TAKEN_NAMES = fields(
@@ -63,6 +66,8 @@ class OpenArc(GenAI):
     decodes_images = True
     checks_context = False
     needs_do_sample = True
+    schemas = "xgrammar"
+    grammar_from_start = True
     get_needs_auth = True
 
     volunteers_usage = True
@@ -73,6 +78,7 @@ class OpenArc(GenAI):
     name_in_loads = "model_name"
     concurrency = 1
     cancels = False
+    cancels_only_streams = True
     closes_after_failure = True
 
     remedies = {
@@ -92,6 +98,10 @@ class OpenArc(GenAI):
         ),
     }
 
+    def __init__(self, answers: Answers | None = None, prefix: str | None = None) -> None:
+        super().__init__(answers, prefix)
+        self.cancels = _BLOCKS in self.snapshot.load_keys  # Both came with config.yaml.
+
     @property
     def apis(self) -> Mapping[str, frozenset[str]]:
         return _WITH_JSON if "response_format" in (self.snapshot.features or ()) else self.ignores
@@ -104,8 +114,13 @@ class OpenArc(GenAI):
     def read(cls, answers: Answers) -> Snapshot:
         ready = answers[_READY].body
         dropped = _names(ready.get("missing_models"))
+        schemas = as_object(as_object(answers[_SCHEMAS].body.get("components")).get("schemas"))
+        chat = _keys(schemas, "OpenAIChatCompletionRequest")
         snapshot = dataclasses.replace(
-            super().read(answers), dropped=dropped, features=_features(answers[_SCHEMAS])
+            super().read(answers),
+            dropped=dropped,
+            features=chat & {"response_format"} | schemas.keys() & {_PARSERS} if chat else None,
+            load_keys=_keys(schemas, "ModelLoadConfig"),
         )
         if snapshot.models is None:
             # With no key, only /readyz answers.
@@ -190,10 +205,12 @@ class OpenArc(GenAI):
             problem = f"OpenArc parses this model's replies as {has}, which is the wrong format."
         else:
             return None
-        flag = f"`--tool-call-parser {needs or 'hermes'}`"
+        how = f"Run `openarc add` again with `--tool-call-parser {needs or 'hermes'}`"
+        if _BLOCKS in self.snapshot.load_keys:
+            how = f"In config.yaml, put `tool_call_parser: {needs or 'hermes'}` in its load_config"
         if not needs:
-            flag += " (or qwen35 for Qwen3.5 and later, or gemma4 for Gemma 4)"
-        return f"{problem} Run `openarc add` again with {flag}, and load the model again."
+            how += " (or qwen35 for Qwen3.5 and later, or gemma4 for Gemma 4)"
+        return f"{problem} {how}. Then run `{_RELOAD.replace('{model}', shlex.quote(model))}`."
 
     def cautions(self, model: str, *, fails_at_f16: bool) -> list[Caution]:
         loaded = self.listing(model)
@@ -207,10 +224,8 @@ def _names(value: object) -> frozenset[str]:
     return frozenset(filter(None, map(as_text, value))) if isinstance(value, list) else frozenset()
 
 
-def _features(answer: Answer) -> frozenset[str] | None:
-    schemas = as_object(as_object(answer.body.get("components")).get("schemas"))
-    chat = as_object(as_object(schemas.get("OpenAIChatCompletionRequest")).get("properties"))
-    return frozenset({_PARSERS, "response_format"} & {*schemas, *chat}) if chat else None
+def _keys(schemas: Json, name: str) -> frozenset[str]:
+    return frozenset(as_object(as_object(schemas.get(name)).get("properties")))
 
 
 def _model(details: Json) -> Model:
@@ -225,8 +240,9 @@ def _model(details: Json) -> Model:
         sees_images={"llm": False, "vlm": True}.get(as_text(details.get("model_type"))),
         context=as_count(details.get("context_window")) or None,
         dialect=as_text(details.get("tool_call_parser", AUGUST)) or NO_PARSER,
-        defaults=as_object(as_object(details.get("model_config_blocks")).get("sampler_config")),
+        defaults=as_object(as_object(details.get(_BLOCKS)).get("sampler_config")),
         runtime_config=config,
+        batches=details.get("engine") == "ovgenai_cb",
         longest_prompt=(int(limit[1]) if limit else 1024) if "NPU" in device.upper() else None,
     )
 

@@ -13,6 +13,8 @@ from sampleguard.codec import as_text
 
 _ABOUT, _MODELS = "/v2", "/v3/models"
 _IGNORED = fields("logit_bias top_logprobs")
+# Its own Responses route drops `instructions`, and refuses most of what agents send.
+_APIS = {"chat": _IGNORED, "completions": _IGNORED | {"response_format"}}
 _BEFORE_2026_2 = {
     "chat": _IGNORED | {"min_p"},
     "completions": _IGNORED | {"min_p", "response_format"},
@@ -27,11 +29,7 @@ class Ovms(Backend):
     default_prefix = "/v3"  # Every version has it; /v1 came with 2026.3.
     other_routes = ("models", "embeddings", "rerank", "audio/speech", "audio/transcriptions")
     ready_path = "/v2/health/ready"
-    ignores = {
-        "chat": _IGNORED,
-        "completions": _IGNORED | {"response_format"},
-        "responses": _IGNORED | {"text.format"},
-    }
+    ignores = _APIS
     ranges = {
         "temperature": Range(0, 2),
         "top_p": GenAI.ranges["top_p"],
@@ -49,7 +47,7 @@ class Ovms(Backend):
     most_stops = 16
     not_in_stream = ("logprobs", "best_of")
     checks_names = True
-    own_efforts = {"responses": ("low", "medium", "high")}
+    grammar_from_start = True
     refuses_long_limit = True
 
     stops = "echoing"
@@ -72,13 +70,14 @@ class Ovms(Backend):
         ),
     }
 
+    def __init__(self, answers: Answers | None = None, prefix: str | None = None) -> None:
+        super().__init__(answers, prefix)
+        release = [*map(int, (self.version or "9999.9").split(".")[:2])]
+        self._old, self.may_sleep = release < [2026, 2], release >= [2026, 4]
+
     @property
     def apis(self) -> Mapping[str, frozenset[str]]:
         return _BEFORE_2026_2 if self._old else self.ignores
-
-    @property
-    def _old(self) -> bool:
-        return bool(self.version) and [*map(int, str(self.version).split(".")[:2])] < [2026, 2]
 
     @classmethod
     def recognises(cls, answers: Answers) -> bool:

@@ -39,7 +39,7 @@ class Model:
     context: int | None = None
     dialect: str = ""
     defaults: Json = field(default_factory=dict)
-    """Sampling values that the operator set for it on the server."""
+    """Request values that the operator set for it on the server."""
     source: str = ""
     """The hub id or the path from which it was loaded."""
     revision: str = ""
@@ -47,6 +47,8 @@ class Model:
     runtime_config: Json | None = None
     longest_prompt: int | None = None
     """The device's own limit."""
+    batches: bool = False
+    """Its engine runs requests side by side, though others of this server do not."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Snapshot:
     slots: int = 1
     features: frozenset[str] | None = None
     """What its API description shows that only some versions have. None if that was not read."""
+    load_keys: frozenset[str] = frozenset()
+    """The keys that a load request may hold, if it says."""
     health_paths: tuple[str, ...] = (MODELS,)
     """The paths to poll, to tell whether any of this has changed."""
 
@@ -96,7 +100,9 @@ class Description:
     call_format: str | None = None
     """That of the parser which the server uses for it."""
     defaults: Json = field(default_factory=dict)
-    """Sampling values that the operator set on the server, by our names for the fields."""
+    """Request values that the operator set on the server, by our names for the fields."""
+    own_defaults: Json = field(default_factory=dict)
+    """More of those, which need sending only where a policy's default would take their place."""
 
 
 def listed(answer: Answer) -> list[Json] | None:

@@ -41,7 +41,8 @@ class Vllm(Backend):
     most_stops = 4
     checks_names = True
     own_efforts = {"responses": ALL_EFFORTS}
-    budget_fields = ("thinking_token_budget",)
+    # Its `thinking_token_budget` is an error without a reasoning parser, and it does not say
+    # whether it has one. So the proxy applies a budget itself.
     history_reasoning = "reasoning"
     refuses_long_limit = True
     get_needs_auth = True

@@ -2,14 +2,14 @@ import os
 import sys
 import textwrap
 from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
 from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from sampleguard.errors import ApiError
+from sampleguard.errors import ApiError, SetupError
 from sampleguard.settings import Kind
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def explain(
     policies
         A folder of your own policy files.
     models
-        A folder of model folders, or OpenArc's config file.
+        OpenArc's folder, its config file or OVMS's, or a folder of model folders.
     request
         A chat, completions or Responses body, or only the fields of interest, as JSON.
     json
@@ -75,13 +75,19 @@ def explain(
     from sampleguard.backends.snapshot import Description
     from sampleguard.codec import decode_request
     from sampleguard.models.folders import Folders
-    from sampleguard.models.profile import make_profile
+    from sampleguard.models.profile import Profile, make_profile
     from sampleguard.policy import Library
     from sampleguard.sampling import Request, make_plan
 
     library, server = Library.load(policies), KINDS.get(backend, KINDS["generic"])()
     folders = Folders(models) if models else None
-    profile_of = partial(make_profile, library, server, told=Description(), folders=folders)
+
+    def profile_of(name: str) -> Profile:
+        told = Description()
+        with suppress(SetupError):  # The profile warns of that.
+            told = Description(defaults=folders.defaults(name) if folders else {})
+        return make_profile(library, server, name, told, folders)
+
     base, _, name = model.rpartition(":")
     variant = profile_of(base).variant(name) if base else None
     profile = variant or profile_of(model)

@@ -176,7 +176,8 @@ class _Patient:
         )
 
     def _to_keep(self, config: Json) -> list[str]:
-        path, keys = self.core.settings.models, {"runtime_config": config}
+        folders, keys = self.core.folders, {"runtime_config": config}
+        path = folders and folders.file_of(self.name)
         as_json = path and path.suffix.lower() == ".json"
         lines = json.dumps(keys)[1:-1] if as_json else yaml.safe_dump(keys).strip()
         how = (

@@ -1,7 +1,8 @@
 """When the canary runs, and how many requests it may send.
 
 Each load has a schedule, and at most one run at a time. A run starts only if the model has answered
-a caller in the last four minutes, so the canary never loads a model that nobody uses.
+a caller in the last four minutes, so the canary never loads a model that nobody uses. Where the
+server has an idle time-out that it does not tell, that is ten seconds, and no routine run starts.
 
 A run is urgent after a load or a new suspicion. It lets callers go first for a few seconds, and
 then takes its turn with them. Any other run is due 15 minutes after one that found a fault or
@@ -39,6 +40,7 @@ _WAIT_FOR_IDLE = 5
 PAUSE = 90
 # Ollama drops a model after five idle minutes, and a probe after that would load it again.
 _IN_USE_FOR = 240
+_AWAKE_FOR = 10
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Canary:
             while True:
                 for model in models.values():
                     schedule, now = model.load.canary, time.monotonic()
-                    wanted = model.is_served and schedule.due <= now < model.used + _IN_USE_FOR
+                    wanted = model.is_served and schedule.due <= now and self._is_in_use(model)
                     wanted = wanted and (schedule.is_urgent or self._is_paused())
                     if wanted and not schedule.task and not _wait_for_budget(model, _FIRST_ROUND):
                         schedule.task = asyncio.create_task(self._run(model, model.load))
@@ -104,12 +106,19 @@ class Canary:
             await asyncio.sleep(wait)
         while patient_until and self._queue.running and time.monotonic() < patient_until:
             await asyncio.sleep(0.05)
-        if time.monotonic() > model.used + _IN_USE_FOR and wait:
+        if (wait or model.load.backend.may_sleep) and not self._is_in_use(model):
             raise _NotNowError
         if not (patient_until or self._is_paused()):
             raise _NotNowError
         model.probed.append(time.monotonic())
         return await self._pipeline.ask(model.used_as, fields)
+
+    def _is_in_use(self, model: ServedModel) -> bool:
+        """Whether it is sure to be loaded."""
+        if not model.load.backend.may_sleep:
+            return time.monotonic() < model.used + _IN_USE_FOR
+        is_last = all(each.used <= model.used for each in self._monitor.models.values())
+        return is_last and time.monotonic() < max(model.used, model.heard) + _AWAKE_FOR
 
     def _is_paused(self) -> bool:
         last = max(model.used for model in self._monitor.models.values())

@@ -1,13 +1,14 @@
-"""A token limit that the proxy added must not make a valid request fail.
+"""A token limit that does not fit the context must not make a valid request fail.
 
 OVMS and vLLM refuse a request whose prompt and limit together exceed the context, before they
-generate anything. If the limit was ours, the request is sent again without it. The server then
-stops at the end of the context, which comes before that limit, so the policy still holds.
+generate anything. The request is sent again with a limit that fits. One that the proxy added is
+left out instead: the server then stops at the end of the context, so the policy still holds.
 """
 
 import re
 from contextlib import aclosing
 
+from sampleguard.apis.base import sizes_in
 from sampleguard.errors import ApiError
 from sampleguard.events import Change, Event, Note
 from sampleguard.generation.middleware import Context, Events, Generate
@@ -18,22 +19,30 @@ from sampleguard.sampling.fields import SPELLINGS
 _ABOUT_LENGTH = re.compile(r"max_\w*tokens|max.?tokens|length|context", re.IGNORECASE)
 
 
-def is_ours(plan: Plan) -> bool:
-    given = (plan.request.body.get(name) for name in SPELLINGS["max_tokens"])
-    return bool(plan.limit) and all(value in (None, -1) for value in given)
-
-
 async def fit(inner: Generate, plan: Plan, context: Context) -> Events:
-    try:
-        async with aclosing(inner(plan, context)) as events:
-            async for event in events:
-                yield event
-        return
-    except ApiError as error:
-        if error.status != 400 or not _ABOUT_LENGTH.search(error.message):
-            raise
-    yield Event(note=Note(changes=(Change("max_tokens", "removed", "context"),)))
-    unlimited = await plan_again(plan, max_tokens=0)
-    async with aclosing(inner(unlimited, context)) as events:
-        async for event in events:
-            yield event
+    while True:
+        try:
+            async with aclosing(inner(plan, context)) as events:
+                async for event in events:
+                    yield event
+            return
+        except ApiError as error:
+            if error.status != 400 or (limit := _lower(plan, error.message)) is None:
+                raise
+        yield Event(note=Note(changes=(Change("max_tokens", str(limit or "removed"), "context"),)))
+        plan = await plan_again(plan, max_tokens=limit)
+
+
+def _lower(plan: Plan, refusal: str) -> int | None:
+    """The next limit to try, or 0 for none. None if no limit would help."""
+    if not plan.limit or not _ABOUT_LENGTH.search(refusal):
+        return None
+    if all(plan.request.body.get(name) in (None, -1) for name in SPELLINGS["max_tokens"]):
+        return 0
+    prompt, most = sizes_in(refusal)
+    if not most:
+        return None
+    room = most - prompt
+    if "at least" in refusal or room >= plan.limit:  # vLLM stops counting when it knows enough.
+        room = min(room, plan.limit // 2)
+    return room if room > 0 else None

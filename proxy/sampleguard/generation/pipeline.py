@@ -43,7 +43,7 @@ class Pipeline:
         request, settings, owner = plan.request, plan.request.policy.settings, Owner(self._sender)
         monitor, rewritten = self._sender.monitor, not plan.relayed
         stops_loops = rewritten and settings.stop_loops and not plan.body.get("echo")
-        cancels = request.backend.cancels
+        cancels = plan.can_be_cancelled
         can_stop = cancels and plan.asks_for_stream and not self._sender.settings.drains(cancels)
         pinned = plan.reproducible == "pinned" and not plan.verbatim
         retry = partial(retries.retry, live=plan.stream and not pinned)
@@ -58,7 +58,7 @@ class Pipeline:
             (partial(watch, monitor=monitor), not context.probe),
             (loops.cut, stops_loops),
             (partial(replies.repair, habits=monitor.model(request.model).load.thinks), rewritten),
-            (limits.fit, request.backend.refuses_long_limit and limits.is_ours(plan)),
+            (limits.fit, request.backend.refuses_long_limit and plan.limit and not plan.verbatim),
         )
         generate: Generate = owner.send
         for wrapper, needed in reversed(middleware):

@@ -1,16 +1,24 @@
 """A model's chat template, run in Jinja's sandbox as transformers runs it."""
 
+import re
 import time
 from collections.abc import Mapping
 
 from sampleguard.codec import Json
 
+ONLY_TRANSFORMERS = "only transformers"
+"""Set this variable for a server whose renderer has nothing that transformers lacks."""
 _SECONDS = 2
 _MOST_CHARACTERS = 1 << 27
+_LACKING = re.compile(r"^No (filter|test) named|^'\w+' is undefined$|object is unsafe")
 
 
 class TemplateError(Exception):
     """The template does not compile, or it raised. The text is the template's own reason."""
+
+
+class OurLack(TemplateError):
+    """It needs a filter, a name or a permission that a server's own renderer may well have."""
 
 
 class ChatTemplate:
@@ -44,7 +52,8 @@ class ChatTemplate:
                 if (size := size + len(piece)) > _MOST_CHARACTERS:
                     raise OverflowError("the prompt is too long")
         except Exception as error:  # A template is a program, and can raise anything.
-            raise TemplateError(_reason(error)) from None
+            reason = _reason(error)
+            raise (OurLack if _LACKING.search(reason) else TemplateError)(reason) from None
         return "".join(pieces)
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from sampleguard.apis.chat_body import template_kwargs
 from sampleguard.backends import Backend
 from sampleguard.backends.snapshot import Description
 from sampleguard.codec import Json
@@ -48,6 +49,8 @@ class Profile:
     can_think: bool | None = None
     """Whether the server is able to switch its thinking on. None if the server does not say."""
     control_tokens: tuple[str, ...] = ()
+    template_kwargs: Json = field(default_factory=dict)
+    """Those that the server lays under a request's own."""
 
     @property
     def thinking_was_found(self) -> bool:
@@ -108,6 +111,7 @@ def make_profile(
         tuple(warnings),
         can_think=told.thinks,
         control_tokens=_control_tokens(template, policy),
+        template_kwargs=template_kwargs(told.defaults),
     )
 
 
@@ -163,8 +167,6 @@ def _layers(
     elif told.thinks:  # A model that the server cannot switch may still write think tags.
         found.append((FROM_SERVER, {"reasoning": {"when": "by_default"}}))
     found.append((FROM_SERVER, {"context": told.context}))
-    served, invalid = valid_values(told.defaults, Values.model_fields, "the server's settings")
-    warnings += invalid
 
     def policies(*, users: bool) -> list[_Layer]:
         whose = "your" if users else "the bundled"
@@ -174,9 +176,14 @@ def _layers(
     layers = [
         *(_Layer(source, _file({k: v for k, v in keys.items() if v})) for source, keys in found),
         *policies(users=False),
-        _Layer(FROM_SERVER, _file({"defaults": _unless_preset(served, policies(users=False))})),
-        *policies(users=True),
     ]
+    below = _resolve(layers)
+    replaced = below.plain.defaults.given | below.thinking.defaults.given
+    given = told.defaults | {name: v for name, v in told.own_defaults.items() if name in replaced}
+    served, invalid = valid_values(given, Values.model_fields, "the server's settings")
+    warnings += invalid
+    operators = _file({"defaults": _unless_preset(served, policies(users=False))})
+    layers += [_Layer(FROM_SERVER, operators), *policies(users=True)]
     if facts.get("tool_calls") == "other":
         warnings.append(
             "Its template writes tool calls in a format that the proxy cannot read, so any that "

@@ -8,12 +8,14 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateError, nodes
+from jinja2 import Template, TemplateError, nodes, pass_context
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
+
+from sampleguard.models.chat_template import ONLY_TRANSFORMERS
 
 deadline: ContextVar[float] = ContextVar("deadline", default=float("inf"))
 
@@ -87,8 +89,17 @@ def _tojson(
     )
 
 
+@pass_context
+def _from_json(context: Context, text: str) -> Any:
+    """OVMS adds this filter."""
+    if context.get(ONLY_TRANSFORMERS):
+        raise TemplateError("No filter named 'from_json'")
+    return json.loads(text)
+
+
 _SANDBOX = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
 _SANDBOX.filters["tojson"] = _tojson
+_SANDBOX.filters["from_json"] = _from_json
 _SANDBOX.globals["raise_exception"] = _raise_exception
 _SANDBOX.globals["strftime_now"] = lambda form: datetime.now().astimezone().strftime(form)
 

@@ -1,9 +1,10 @@
 """A profile in words, for `explain`, the status page and the log."""
 
+import json
 from typing import NamedTuple
 
 from sampleguard.backends import Backend
-from sampleguard.models.profile import Profile
+from sampleguard.models.profile import FROM_SERVER, Profile
 
 _THINKS = {
     "never": "never",
@@ -38,6 +39,8 @@ def facts(profile: Profile) -> list[Fact]:
             "reasoning.prefilled": ("block pre-filled", str(reasoning.prefilled).lower()),
         }
     found = [Fact(*values[key], sources[key]) for key in values if key in sources]
+    if profile.template_kwargs:
+        found.append(Fact("template arguments", json.dumps(profile.template_kwargs), FROM_SERVER))
     defaults: dict[str, list[str]] = {}
     for name in profile.policy.plain.defaults.given | profile.policy.thinking.defaults.given:
         defaults.setdefault(sources.get(f"defaults.{name}", "the policy"), []).append(name)

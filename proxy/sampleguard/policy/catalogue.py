@@ -76,7 +76,8 @@ def _thinking(policy: Policy) -> str:
     if reasoning.thinks in (None, "never"):
         return reasoning.thinks or "not known"
     switch = "" if reasoning.thinks == "always" else f", switch `{reasoning.switch}`"
-    return f"{reasoning.thinks}, format `{reasoning.format}`{switch}"
+    form = "own delimiters" if reasoning.delimiters else f"format `{reasoning.format}`"
+    return f"{reasoning.thinks}, {form}{switch}"
 
 
 def _defaults(policy: Policy) -> str:

@@ -1,10 +1,12 @@
 """Validation against a caller's JSON Schema, in bounded time and without fetching anything."""
 
 import json
+import math
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
@@ -44,8 +46,8 @@ def _validator() -> Any:
     from jsonschema import Draft202012Validator, ValidationError, validators
 
     def pattern(_: Any, expression: str, value: Any, __: Any) -> Iterator[ValidationError]:
-        if isinstance(value, str) and (regex := _linear(expression)):
-            yield from () if regex.isinstance_python(value) else [ValidationError("pattern")]
+        if isinstance(value, str) and (matches := _matcher(expression)) and not matches(value):
+            yield ValidationError("pattern")
 
     keywords = dict(Draft202012Validator.VALIDATORS) | {"pattern": pattern}
     bounded = {name: _bounded(name, check) for name, check in keywords.items()}
@@ -67,11 +69,19 @@ def _bounded(name: str, check: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @lru_cache(maxsize=64)
-def _linear(expression: str) -> SchemaValidator | None:
-    """pydantic's regex engine does not backtrack. None for what it lacks, such as look-ahead."""
+def _matcher(expression: str) -> Callable[[str], object] | None:
+    """pydantic's engine does not backtrack. For what it lacks, such as look-ahead, `regex` does."""
     try:
-        return SchemaValidator(
-            core_schema.str_schema(pattern=expression, regex_engine="rust-regex")
-        )
+        schema = core_schema.str_schema(pattern=expression, regex_engine="rust-regex")
+        return SchemaValidator(schema).isinstance_python
     except SchemaError:
+        import regex
+
+    # Its compiler writes out each repeat, and has no time limit.
+    repeats = (int(count) or 1 for count in re.findall(r"\{(\d+)", expression))
+    if len(expression) > 1000 or math.prod(repeats) > 10_000:
+        return None
+    try:
+        return partial(regex.compile(expression).search, timeout=_SECONDS)
+    except regex.error:
         return None

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sampleguard.apis import CHAT
-from sampleguard.apis.chat_body import answer_schema, offers_tools, wants_json
+from sampleguard.apis.chat_body import offers_tools
 from sampleguard.backends.genai import has_tokens
-from sampleguard.codec import as_object, as_text, encode
+from sampleguard.codec import as_text
 from sampleguard.errors import refusal
-from sampleguard.sampling import values
-from sampleguard.sampling.conversation import fitting
+from sampleguard.sampling import json_mode, values
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.fields import SPELLINGS, Asked, wrong_type
 from sampleguard.sampling.values import Sampling
@@ -76,12 +75,17 @@ def emulate(
     ends_thinking = bool(budget or (thinks and settings.stop_loops and settings.reasoning.can_stop))
     choices = _choices(draft, asked.get("n"), greedy=sampling.greedy, budgeted=ends_thinking)
     stops, ends_early = _stop(draft, asked.get("stop"), thinks=bool(thinks))
-    unfence = not draft.api.raw_prompt and _json(draft)
+    unfence = not draft.api.raw_prompt and json_mode.ask_for_json(draft, thinks=thinks)
+    needs = {
+        "budget": budget and draft.backend.cancels,
+        "stop": ends_early,
+        "stop_loops": settings.stop_loops,
+        "cancel": draft.backend.cancels and draft.backend.cancels_only_streams,
+    }
     _streaming(
         draft,
         wanted=stream,
-        needed_for="budget" if budget else "stop" if ends_early else "stop_loops",
-        needed=ends_early or settings.stop_loops or bool(budget and draft.backend.cancels),
+        needed_for=next(filter(needs.get, needs), None),
         pinned=sampling.reproducible(draft.policy) == "pinned",
     )
     return Emulated(stops, choices, budget, unfence)
@@ -144,24 +148,7 @@ def _is_text(prompt: object) -> bool:
     return all(isinstance(each, str) for each in (prompt if isinstance(prompt, list) else [prompt]))
 
 
-def _json(draft: Draft) -> bool:
-    """Returns whether JSON was asked for in the system message, as the server cannot enforce it."""
-    wanted = as_object(draft.body.get("response_format"))
-    if "response_format" not in draft.ignored_fields or not wanted:
-        return False
-    as_json = wants_json(draft.body)
-    if as_json:
-        instruction = "Answer with JSON alone, with no code fence and no other text."
-        if schema := answer_schema(draft.body):
-            instruction += f" It must follow this JSON Schema: {encode(schema).decode()}"
-        fitting.instruct(draft, instruction, "response_format")
-        draft.note("response_format", "in_system_message", "not_enforced")
-    if as_json or wanted.get("type") == "text":
-        draft.handled.add("response_format")
-    return as_json
-
-
-def _streaming(draft: Draft, *, wanted: bool, needed: bool, needed_for: str, pinned: bool) -> None:
+def _streaming(draft: Draft, *, wanted: bool, needed_for: str | None, pinned: bool) -> None:
     """Decide whether the server is asked for a stream. The proxy needs one to end a reply early."""
     body, backend = draft.body, draft.backend
     can_stream = not any(body.get(field) for field in backend.not_in_stream)
@@ -173,7 +160,7 @@ def _streaming(draft: Draft, *, wanted: bool, needed: bool, needed_for: str, pin
         as_stream = bool(raw) and not backend.thinking_is_off(body)
         if wanted != as_stream:
             draft.put("stream", as_stream, "tool_calls")
-    elif needed and can_stream and (not wanted or pinned):
+    elif needed_for and can_stream and (not wanted or pinned):
         draft.put("stream", True, needed_for)
         if not backend.volunteers_usage:
             draft.put_inside("stream_options", "include_usage", True, _BY_PROXY)

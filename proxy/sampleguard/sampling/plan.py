@@ -87,6 +87,11 @@ class Plan:
         return self.body.get("stream") is True
 
     @property
+    def can_be_cancelled(self) -> bool:
+        backend = self.request.backend
+        return backend.cancels and (self.asks_for_stream or not backend.cancels_only_streams)
+
+    @property
     def limit(self) -> int | None:
         return self.sampling.limit(self.request.backend)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sampleguard.apis import CHAT, Api
 from sampleguard.codec import as_object
 from sampleguard.errors import refusal
-from sampleguard.sampling import context, emulation, fields, thinking, tokens, values
+from sampleguard.sampling import context, emulation, fields, json_mode, thinking, tokens, values
 from sampleguard.sampling.conversation import fitting
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.images import checking
@@ -29,7 +29,8 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
 
     prompts = emulation.prompts(draft)
     by_chat = emulation.goes_by_chat(draft)
-    mode = thinking.Mode(False) if api.raw_prompt else thinking.settle(draft, off=answer_now)
+    off = answer_now or json_mode.forbids_thinking(draft)
+    mode = thinking.Mode(False) if api.raw_prompt else thinking.settle(draft, off=off)
     sampling = values.settle(draft, asked, fixed, thinks=mode.thinks)
     stream = _wants_stream(asked)
     emulated, relayed = emulation.Emulated(), api.translatable
@@ -38,6 +39,8 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
         emulated = emulation.emulate(
             draft, asked, sampling, thinks=mode.thinks, stream=stream, callers_budget=budget
         )
+    if backend.schemas == "small_bounds":
+        json_mode.drop_large_bounds(draft)
     if emulated.choices * len(prompts) > _MAX_GENERATIONS:
         raise refusal("prompt", f"One request may ask for {_MAX_GENERATIONS} completions at most.")
     if sampling.reproducible(policy) == "exclusive":

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from sampleguard.apis.chat_body import template_kwargs
+from sampleguard.apis.chat_body import forces_call, template_kwargs
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.policy.schema import EFFORTS_OFF, Reasoning
 from sampleguard.sampling.conversation.fitting import instruct
@@ -49,7 +49,7 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
 
     if when in ("never", "always"):
         thinks: bool | None = when == "always"
-        draft.ignored += [wish.field for wish in wishes if wish.on != thinks]
+        draft.ignored += [wish.field for wish in wishes if wish.field and wish.on != thinks]
         if when == "never" and on and draft.backend.effort_field == "top":
             _drop_top_level(draft)
         elif when == "always" and (effort or on is False):
@@ -74,6 +74,7 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
             thinks = on
 
     _fit_own_effort(draft, reasoning, effort, on=True if when == "always" else on)
+    _fit_output_effort(draft, reasoning)
 
     last = as_object((body.get("messages") or [None])[-1]).get("role")
     prefilled = last == "tool" if reasoning.prefilled == "after_tool" else reasoning.prefilled
@@ -90,6 +91,9 @@ def _can_set(draft: Draft, reasoning: Reasoning) -> bool:
 def _unasked(draft: Draft, reasoning: Reasoning) -> bool | None:
     """The mode that the server picks. None if it leaves that to the chat template."""
     profile, backend = draft.profile, draft.backend
+    operators = profile.template_kwargs.get(reasoning.switch)
+    if isinstance(operators, bool) and not forces_call(draft.body):
+        return operators
     # Unless it says that it can switch this model, a server sets only the usual variable.
     switches = profile.can_think
     if not (reasoning.switch == "enable_thinking" if switches is None else switches):
@@ -260,6 +264,14 @@ def _fit_own_effort(
         draft.note("reasoning.effort", "removed", "thinking")
     else:
         draft.drop("reasoning", "thinking")
+
+
+def _fit_output_effort(draft: Draft, reasoning: Reasoning) -> None:
+    """Servers hand this effort to the template, which may refuse a level that it lacks."""
+    given = as_object(draft.body.get("output_config")).get("effort")
+    taken = [level for level in reasoning.efforts if level != "minimal"]  # The API lacks that.
+    if given in _LEVELS and taken:
+        draft.put_inside("output_config", "effort", _nearest(given, taken), "thinking")
 
 
 def _nearest(effort: str, efforts: Sequence[str]) -> str:

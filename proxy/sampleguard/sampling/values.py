@@ -67,13 +67,18 @@ def settle(
         (draft.api, draft.backend, draft.policy, draft.ignored_fields),
         tuple(given),
         thinks,
-        draft.api.wants_structure(body),
+        draft.api.wants_structure(body) or _searches_beams(draft),
         fixed.get("max_tokens"),
     )
     draft.apply(edits)
     rules = draft.policy.rules(thinks=thinks)
     seed, chosen_seed = _settle_seed(draft, asked.get("seed"), rules, fixed.get("seed"), greedy)
     return Sampling(sent, greedy, seed, chosen_seed)
+
+
+def _searches_beams(draft: Draft) -> bool:
+    """Beam search takes no penalty."""
+    return draft.body.get("best_of") not in (None, 1) and "best_of" not in draft.ignored_fields
 
 
 @lru_cache(maxsize=256)

@@ -62,7 +62,7 @@ class Admin:
         backend = self._core.monitor.backend
         if not (backend and self._core.monitor.reachable):
             return _json({"ready": False, "why": "the server is unreachable"}, 503)
-        if backend.unloads and backend.models == {}:
+        if (backend.unloads or backend.ready_path) and backend.models == {}:
             return _json({"ready": False, "why": "the server has no model loaded"}, 503)
         if backend.ready_path and await self._says_not_ready(backend.ready_path):
             return _json({"ready": False, "why": "the server is still loading its models"}, 503)

@@ -107,8 +107,8 @@ class Proxy:
         if not settings.observe:
             if posts and path in COUNTING_ROUTES:
                 return await self._handler.count_tokens(request, COUNTING_ROUTES[path])
-            if request.method == "GET" and path in listing.PATHS and profiles.adds_names:
-                edit = partial(listing.with_further_names, profiles)
+            if request.method == "GET" and path in listing.PATHS:
+                edit = partial(listing.completed, profiles)
                 return await self._relay.forward_edited(request, edit)
         target = await self._relay.target_of(request)
         if posts and settings.reload_unloaded:

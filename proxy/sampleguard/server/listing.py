@@ -1,4 +1,4 @@
-"""The server's list of models, with the further names that policies give them."""
+"""The server's list of models, with their contexts and the names that policies add."""
 
 from sampleguard.codec import as_objects, as_text, decode_object, encode
 from sampleguard.upstream.profiles import Profiles
@@ -6,12 +6,14 @@ from sampleguard.upstream.profiles import Profiles
 PATHS = ("/models", "/v1/models", "/v3/models")
 
 
-async def with_further_names(profiles: Profiles, body: bytes) -> bytes:
+async def completed(profiles: Profiles, body: bytes) -> bytes:
     listing = decode_object(body) or {}
     models = as_objects(listing.get("data"))
     taken = {as_text(model.get("id")) for model in models}
     entries = []
     for model in models:
         names = await profiles.further_names(as_text(model.get("id")))
+        if context := await profiles.context_of(as_text(model.get("id"))):
+            model = model | {"context_window": model.get("context_window") or context}
         entries += [model, *(model | {"id": name} for name in names if name not in taken)]
-    return body if len(entries) == len(models) else encode(listing | {"data": entries})
+    return body if entries == models else encode(listing | {"data": entries})

@@ -100,9 +100,13 @@ class Outcome:
         if note.faults:
             self.faults = tuple(dict.fromkeys(self.faults + note.faults))
         if note.changes:
-            self.changes = tuple(dict.fromkeys(self.changes + note.changes))
-            removed = {each.field for each in note.changes if each.value == "removed"}
-            self.values = {name: v for name, v in self.values.items() if name not in removed}
+            later = {each.field: each.value for each in note.changes}
+            self.changes = (*(c for c in self.changes if c.field not in later), *note.changes)
+            self.values = {
+                name: int(later[name]) if name in later else value
+                for name, value in self.values.items()
+                if later.get(name) != "removed"
+            }
 
     def headers(self) -> dict[str, str]:
         headers = {

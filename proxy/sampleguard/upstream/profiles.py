@@ -58,13 +58,16 @@ class Profiles:
         model = backend.own_name(named)
         return model, await self.of(backend, model), None
 
-    @property
-    def adds_names(self) -> bool:
-        """Whether any model may have names to list besides its own."""
-        files = [each.file for each in self._policies.library.user.values()]
-        return any(file.variants or file.list_variants or file.aliases for file in files)
+    async def context_of(self, name: str) -> int | None:
+        """This makes no profile, as a server may list hundreds of models."""
+        if not (model := self._monitor.models.get(name)) or not model.load.making:
+            return None
+        return (await self.of(model.load.backend, name)).policy.settings.context
 
     async def further_names(self, model: str) -> list[str]:
+        files = [each.file for each in self._policies.library.user.values()]
+        if not any(file.variants or file.list_variants or file.aliases for file in files):
+            return []
         backend = await self._monitor.current(model)
         profile = await self.of(backend, model)
         aliases = [name for name in profile.policy.settings.aliases if not glob.has_magic(name)]

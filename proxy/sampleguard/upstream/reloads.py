@@ -107,6 +107,8 @@ class Reloads:
         if not request and self._folders:
             with contextlib.suppress(SetupError):
                 request = await asyncio.to_thread(self._folders.load_request, model.name)
+        if taken := model.load.backend.snapshot.load_keys:
+            request = {key: value for key, value in request.items() if key in taken}
         in_force = model.load.backend.listing(model.name).runtime_config
         if request and in_force is not None and in_force != request.get("runtime_config", {}):
             return request | {"runtime_config": in_force}

@@ -1,11 +1,10 @@
 """Anthropic's Messages API."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from sampleguard.apis import sse
-from sampleguard.apis.base import Api, Translation, Writer, error_type, is_overflow
+from sampleguard.apis.base import Api, Translation, Writer, error_type, is_overflow, sizes_in
 from sampleguard.apis.messages import writers
 from sampleguard.apis.messages.request import Reading
 from sampleguard.codec import Json, as_count, as_object, as_objects, as_text, encode
@@ -13,7 +12,6 @@ from sampleguard.errors import ApiError
 from sampleguard.events import Call, Delta, Event, Usage, join
 
 _FINISHES = {"max_tokens": "length", "tool_use": "tool_calls"}
-_COUNTS = re.compile(r"maximum context length is (\d+) tokens\D+(\d+)")
 
 
 class Messages(Api):
@@ -56,8 +54,8 @@ class Messages(Api):
     def error_body(self, error: ApiError) -> Json:
         ours: Json = {"type": error_type(error.status), "message": error.message}
         if is_overflow(error):  # Claude Code looks for these words, and reads the numbers.
-            counts = _COUNTS.search(error.message)
-            sizes = f": {counts[2]} tokens > {counts[1]} maximum" if counts else ""
+            prompt, most = sizes_in(error.message)
+            sizes = f": {prompt} tokens > {most} maximum" if prompt and most else ""
             ours["message"] = f"prompt is too long{sizes}. {error.message}"
         if error.param:
             ours["param"] = error.param

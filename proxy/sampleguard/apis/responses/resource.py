@@ -84,7 +84,7 @@ def _format(wanted: Json) -> Json:
         "type": "json_schema",
         "name": as_text(wanted.get("name")),
         "description": _typed(wanted, "description", str),
-        "schema": None,  # The specification allows nothing else in a response.
+        "schema": _typed(wanted, "schema", dict),  # Open Responses has null, and OpenAI's SDK this.
         "strict": wanted.get("strict") is True,
     }
 

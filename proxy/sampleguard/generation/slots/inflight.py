@@ -6,7 +6,7 @@ that a token costs no switch between tasks.
 
     sending    `run` waits for the reply's headers.
     reading    The caller reads, and `run` waits for it to finish or leave.
-    draining   The caller left early, and the server will not stop: `run` reads the rest.
+    draining   The caller left early, and the server will not stop yet: `run` reads on.
     over       The owner has called `finish`, with the error to show if there is one.
 
 A timer ends the request in any of the first three states if the server is silent for too long.
@@ -52,7 +52,8 @@ class InFlight:
         self._settings = settings
         self._monitor = monitor
         self._headers: CIMultiDict[str] | None = None
-        self._drains = settings.drains(plan.request.backend.cancels)
+        self._drains = settings.drains(plan.can_be_cancelled)
+        self._writing = False
 
         self._readable = asyncio.Event()
         self._caller_done = asyncio.Event()
@@ -73,14 +74,13 @@ class InFlight:
     # The caller's side.
 
     async def events(self) -> Events:
-        writing = False
         try:
             await self._readable.wait()
             yield Event(note=Note(self._headers, self.waited))
             while not (self._at_end or self._error):
                 for event in await self._read():
-                    if not writing and event.has_text:  # A role or a ping may precede the prompt.
-                        writing = True
+                    if not self._writing and event.has_text:  # A role or a ping may come first.
+                        self._writing = True
                         self._monitor.unanswered.pop(self, None)
                         self._idle_timeout = min(self._idle_timeout, self._settings.timeout)
                         self.name_in_reply = as_text(event.raw_json.get("model"))
@@ -95,7 +95,7 @@ class InFlight:
 
     def leave(self) -> None:
         self._caller_done.set()
-        if not (self._drains or self._reply):
+        if not (self._must_drain or self._reply):
             self._interrupt()
 
     # The owner's side.
@@ -112,8 +112,9 @@ class InFlight:
                 await self._caller_done.wait()
                 if self._error:
                     raise self._error
-                while self._drains and not self._at_end:
-                    list(await self._read())
+                while self._must_drain and not self._at_end:
+                    for event in await self._read():
+                        self._writing |= event.has_text
                 if self._at_end and not reply.content.at_eof():
                     # Only the end of the HTTP message is left. Reading it saves the connection.
                     with contextlib.suppress(*TRANSPORT_ERRORS):
@@ -174,6 +175,13 @@ class InFlight:
         self._readable.set()
 
     # Both sides.
+
+    @property
+    def _must_drain(self) -> bool:
+        backend = self.plan.request.backend
+        return self._drains or (
+            backend.cancels and backend.cancels_only_streams and not self._writing
+        )
 
     async def _read(self) -> Iterable[Event]:
         assert self._reply

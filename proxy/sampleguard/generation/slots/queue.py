@@ -42,7 +42,7 @@ class Queue:
 
     def ticket(self, plan: Plan) -> Ticket:
         limit = self._settings.concurrency
-        if limit is None:
+        if limit is None and not plan.request.backend.listing(plan.request.model).batches:
             limit = plan.request.backend.concurrency
         return Ticket(plan.request.model, limit, plan.reproducible == "exclusive")
 

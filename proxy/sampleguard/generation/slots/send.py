@@ -51,6 +51,8 @@ class Sender:
         try:
             if await request.run(self.client):
                 monitor.answered(model.name, request.name_in_reply)
+            elif backend.unloads and request.sent_at:
+                await unloads.check_after_cancel(monitor)
             return
         except TRANSPORT_ERRORS as cause:
             error = monitor.connection_failed(cause)

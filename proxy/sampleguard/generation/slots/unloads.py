@@ -72,6 +72,13 @@ async def check_after(
     return error if model.is_served else model.gone(None, error)
 
 
+async def check_after_cancel(monitor: Monitor) -> None:
+    """A generation whose connection was dropped may have failed unseen."""
+    await asyncio.sleep(_LOOK_AFTER[0])
+    with contextlib.suppress(ApiError):
+        await monitor.refresh()
+
+
 def _bar(model: ServedModel, plan: Plan, cause: str) -> None:
     log.error("a request took the model down", model=model.name, cause=cause)
     model.barred[_fingerprint(plan)] = cause

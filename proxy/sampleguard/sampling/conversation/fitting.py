@@ -12,7 +12,7 @@ from typing import Any, get_args
 from sampleguard.apis.chat_body import offers_tools, template_kwargs
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.errors import ApiError, refusal
-from sampleguard.models.chat_template import ChatTemplate, TemplateError
+from sampleguard.models.chat_template import ChatTemplate, OurLack, TemplateError
 from sampleguard.models.template_facts import needs_of
 from sampleguard.policy.schema import ReasoningKey
 from sampleguard.sampling.conversation import arguments, order, rendering, repairs
@@ -86,17 +86,21 @@ def _applied(steps: Iterable[order.Repair], body: Json) -> Json:
 def _by_rendering(draft: Draft, template: ChatTemplate, body: Json) -> tuple[Json, str | None]:
     backend, vision = draft.backend, draft.profile.sees_images
     deadline = time.monotonic() + (_SECONDS_IF_HARMLESS if backend.checks_messages else _SECONDS)
-    reasons = []
+    reasons: list[TemplateError] = []
 
     def render(tried: Json) -> str | None:
+        if operators := draft.profile.template_kwargs:
+            tried = tried | {"chat_template_kwargs": operators | template_kwargs(tried)}
         try:
             return rendering.prompt_for(backend, template, tried, vision=vision, deadline=deadline)
         except TemplateError as error:
-            reasons.append(str(error))
+            reasons.append(error)
             return None
 
     if prompt := render(body):
         return body, prompt
+    if backend.checks_messages and isinstance(reasons[0], OurLack):
+        return body, None
     used, repaired = [], body
     for step in order.with_template(backend, body):
         if time.monotonic() < deadline and (changed := step(repaired)) != repaired:
@@ -107,7 +111,7 @@ def _by_rendering(draft: Draft, template: ChatTemplate, body: Json) -> tuple[Jso
         if not backend.checks_messages:
             # The first reason may be for a fault that was repaired.
             raise _refuse(
-                f"The model's chat template refuses this request: {reasons[-1].rstrip('.')}"
+                f"The model's chat template refuses this request: {str(reasons[-1]).rstrip('.')}"
             )
         return body, None
     for step in reversed(used[:-1]):

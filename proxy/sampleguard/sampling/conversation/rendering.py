@@ -12,7 +12,7 @@ from sampleguard.apis.chat_body import forces_call, offers_tools, template_kwarg
 from sampleguard.backends.base import Backend
 from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import Json, as_object, as_objects, as_text
-from sampleguard.models.chat_template import ChatTemplate, TemplateError
+from sampleguard.models.chat_template import ONLY_TRANSFORMERS, ChatTemplate, TemplateError
 
 # About four million tokens. A template copies its text several times, at up to 4 bytes a character.
 _MOST_CHARACTERS = 16_000_000
@@ -68,7 +68,8 @@ def _flattened(body: Json, vision: bool | None) -> Json:
         for each in messages
     ]
     unasked = {"enable_thinking": False} if forces_call(body) else {}
-    return unasked | template_kwargs(body) | {"messages": flat, "tools": tools}
+    fixed = {"messages": flat, "tools": tools, ONLY_TRANSFORMERS: True}
+    return unasked | template_kwargs(body) | fixed
 
 
 def _name(tool: Json) -> Any:
