@@ -58,6 +58,8 @@ class Note(Struct, frozen=True):
     headers: CIMultiDict[str] | None = None
     """Those of the server's reply."""
     waited: float = 0
+    behind: tuple[str, ...] = ()
+    """The requests that it waited for, by their ids."""
     replay: str | None = None
     changes: tuple[Change, ...] = ()
     faults: tuple[str, ...] = ()

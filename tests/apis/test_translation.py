@@ -189,7 +189,8 @@ async def test_half_an_answer_can_be_referred_to(pair, caller_leaves):
     await until(lambda: not upstream.busy)
     upstream.script = says("Twelve.")
     reference = {"type": "item_reference", "id": event.item_id}
-    assert (await ask(caller, "responses", input=[*HI, reference, *HI])).status == 200
+    key = {"Authorization": "Bearer none"}
+    assert (await ask(caller, "responses", key, input=[*HI, reference, *HI])).status == 200
     assert upstream.bodies[-1]["messages"][1] == {"role": "assistant", "content": "Half"}
 
 

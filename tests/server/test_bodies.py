@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import os
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from sampleguard import codec
 from tests.support.callers import until
-from tests.support.servers import gated
+from tests.support.servers import DONE, chunk, gated, stream
 from tests.support.templates import write_model
 
 CHAT = "/v1/chat/completions"
@@ -27,6 +28,10 @@ def padded(caller, size, **fields):
 async def post(caller, data, path=CHAT, *, zipped=True):
     data, headers = (gzip.compress(data, 1), GZIP) if zipped else (data, {})
     return await caller.send("POST", path, data=data, headers=headers)
+
+
+def waiting(caller):
+    return len(caller.proxy._bodies._waiting)
 
 
 def calling(arguments):
@@ -120,7 +125,7 @@ async def test_text_that_no_context_could_hold_is_not_rendered(pair, tmp_path, k
 @pytest.mark.parametrize("way", ["plain", "gzip", "values", "wide text", "count_tokens"])
 async def test_large_bodies_share_a_total_and_small_ones_still_pass(pair, way):
     gate = asyncio.Event()
-    upstream, caller = await pair(script=gated(gate), max_total_body_mib=10)
+    upstream, caller = await pair(script=gated(gate), max_total_body_mib=10, translate=True)
     data = {
         "values": padded(caller, 0, extra=[0] * 25_000),
         "wide text": padded(caller, 0, user="a" * 700_000 + "\N{SOCKS}"),
@@ -131,13 +136,13 @@ async def test_large_bodies_share_a_total_and_small_ones_still_pass(pair, way):
 
     held = [send(), send()]
     await until(lambda: upstream.busy == 2)
-    refused = await asyncio.wait_for(send(COUNT if way == "count_tokens" else CHAT), 5)
-    assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
-    assert "--max-total-body-mib" in refused.error["message"]
+    held.append(send(COUNT if way == "count_tokens" else CHAT))
+    await until(lambda: waiting(caller) == 1)
     held.append(asyncio.create_task(caller.chat()))
     await until(lambda: upstream.busy == 3)
+    assert waiting(caller) == 1
     gate.set()
-    assert [answer.status for answer in await asyncio.gather(*held)] == [200] * 3
+    assert [answer.status for answer in await asyncio.gather(*held)] == [200] * 4
     assert [answer.status for answer in await asyncio.gather(send(), send())] == [200] * 2
 
 
@@ -147,10 +152,18 @@ async def test_small_bodies_are_bounded_too(pair, size, values):
     upstream, caller = await pair(script=gated(gate), max_total_body_mib=2)
     data = padded(caller, size, extra=[0] * values)
     calls = [asyncio.create_task(post(caller, data)) for _ in range(4)]
-    assert (await next(asyncio.as_completed(calls, timeout=5))).error["code"] == "overloaded"
-    await until(lambda: upstream.busy == 3)
+    await until(lambda: upstream.busy + waiting(caller) == 4)
+    assert 1 <= upstream.busy <= 3
     gate.set()
-    await asyncio.gather(*calls)
+    assert [answer.status for answer in await asyncio.gather(*calls)] == [200] * 4
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+async def test_a_crowd_of_large_bodies_is_answered_in_turn(pair, zipped):
+    _, caller = await pair(max_total_body_mib=8)
+    data = padded(caller, 0, user=os.urandom(MIB).hex())
+    answers = await asyncio.gather(*(post(caller, data, zipped=zipped) for _ in range(12)))
+    assert [answer.status for answer in answers] == [200] * 12
 
 
 async def test_a_body_over_the_total_fits_alone_and_beside_small_ones(pair):
@@ -165,10 +178,14 @@ async def test_a_body_over_the_total_fits_alone_and_beside_small_ones(pair):
 
 
 async def test_an_upload_counts_as_it_arrives_until_its_caller_leaves(pair):
-    _, caller = await pair(max_total_body_mib=5)
+    _, caller = await pair(max_total_body_mib=5, timeout=1)
 
     async def gets(status):
-        return (await post(caller, padded(caller, 3 * MIB))).status == status
+        answer = await post(caller, padded(caller, 3 * MIB))
+        if answer.status == 503:
+            assert answer.headers["Retry-After"] == "1"
+            assert "--max-total-body-mib" in answer.error["message"]
+        return answer.status == status
 
     _, writer = await asyncio.open_connection(*caller.url[7:].split(":"))
     writer.write(b"POST /completions HTTP/1.1\r\nHost: x\r\nContent-Length: 60000000\r\n\r\n")
@@ -188,10 +205,22 @@ async def test_a_body_counts_while_its_generation_is_drained(pair, log):
     await until(lambda: upstream.busy)
     leaving.cancel()
     await until(lambda: any(line.get("status") == 499 for line in log))
-    assert (await asyncio.wait_for(post(caller, data), 5)).status == 503
+    later = asyncio.create_task(post(caller, data))
+    await until(lambda: waiting(caller))
     gate.set()
-    assert (await caller.chat()).status == 200
-    assert (await post(caller, data)).status == 200
+    assert (await later).status == 200
+
+
+async def test_a_reply_that_is_held_counts(pair):
+    gate = asyncio.Event()
+    reply = stream(*[chunk(content="word " * 2000)] * 200, gate, chunk("stop"), DONE)
+    _, caller = await pair(script=lambda _: reply, max_total_body_mib=5)
+    first = asyncio.create_task(caller.chat(stop="never"))
+    await until(lambda: caller.proxy._bodies._held[True] > 4 * MIB)
+    later = asyncio.create_task(post(caller, padded(caller, 2 * MIB), zipped=False))
+    await until(lambda: waiting(caller))
+    gate.set()
+    assert [(await each).status for each in (first, later)] == [200, 200]
 
 
 async def test_observe_relays_what_it_does_not_decode(pair):

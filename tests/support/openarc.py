@@ -296,7 +296,8 @@ def _flattened(message):
 
 def _text(content):
     if isinstance(content, dict):
-        inner = [content[key] for key in ("text", "content") if key in content]
+        hash(content.get("type"))  # OpenArc looks it up in a set.
+        inner = [content[key] for key in ("text", "content", "result", "output") if key in content]
         return _text(inner[0]) if inner else json.dumps(content)
     if isinstance(content, list):
         return "\n".join(text for part in content if (text := _text(part)))

@@ -68,6 +68,7 @@ class Translation(OldTranslation):
     """The tokens of thinking that the caller allows."""
     item_heads: Mapping[str, Json] = field(default_factory=dict)
     """By the name that the model knows a tool by, the fields that name it in a reply."""
+    credentials: str = ""
 
 
 class Api(OldApi):
@@ -90,8 +91,13 @@ class Api(OldApi):
 
     # Requests.
 
-    def translate(self, body: Json) -> Translation:
+    def translate(self, body: Json, credentials: str = "") -> Translation:
+        """Only requests with the same `credentials` can refer to each other's answers."""
         raise NotImplementedError
+
+    def referred_bytes(self, body: Json, credentials: str) -> int:
+        """The memory taken by the earlier answers that a translation would put in."""
+        return 0
 
     def as_chat_headers(self, headers: Mapping[str, str]) -> Mapping[str, str]:
         """The headers to add to a translated request."""

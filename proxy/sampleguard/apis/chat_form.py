@@ -80,7 +80,11 @@ class ChatForm:
     def assistant(self, field: str, text: str) -> None:
         """Add to the assistant's turn. Its thinking, text and calls may come as separate items."""
         turn = self._turn()
-        turn[field] = f"{turn[field]}\n\n{text}" if turn.get(field) else text
+        # Held by one name alone, the text grows in place, and is not copied for each item.
+        whole, turn[field] = turn.get(field), ""
+        if whole:
+            whole += f"\n\n{text}"
+        turn[field] = whole or text
 
     def call(self, call_id: str, name: str, arguments: str) -> None:
         function = {"name": name, "arguments": arguments}

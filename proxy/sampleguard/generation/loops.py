@@ -8,9 +8,10 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from sampleguard.events import Delta, Event, Usage
+from sampleguard.events import Delta, Event
 from sampleguard.generation import fanout
 from sampleguard.generation.middleware import Context, Events, Faults, Generate
+from sampleguard.generation.planning import usage_of_cut
 from sampleguard.generation.stages import choices_in
 from sampleguard.reply.choices import Choices
 from sampleguard.sampling import Plan
@@ -49,7 +50,8 @@ async def cut(inner: Generate, plan: Plan, context: Context) -> Events:
                 yield faults.take()
             yield fed
             if choices.cut_short(wanted):
-                yield Event(usage=event.usage or Usage(completion=deltas), raw_json=event.raw_json)
+                usage = event.usage or await usage_of_cut(plan, deltas)
+                yield Event(usage=usage, raw_json=event.raw_json)
                 return
 
 

@@ -17,6 +17,8 @@ class Context:
 
     headers: CIMultiDict[str]
     query: str = ""
+    name: str = "canary"
+    """The request's id, for those that wait behind it."""
     original: tuple[Plan, bytes] | None = None
     """A plan that changes nothing, and the caller's own bytes to send for it."""
     probe: bool = False

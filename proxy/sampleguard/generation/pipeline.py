@@ -12,7 +12,7 @@ from sampleguard.codec import Json, as_text
 from sampleguard.generation import fanout, limits, loops, probing, replies, retries
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.pins import Pins
-from sampleguard.generation.planning import HEAVY, LARGE, tokens_in
+from sampleguard.generation.planning import HEAVY, LARGE
 from sampleguard.generation.slots.send import Owner, Sender
 from sampleguard.generation.watching import watch
 from sampleguard.sampling import Plan, Request
@@ -66,9 +66,12 @@ class Pipeline:
                 generate = partial(wrapper, generate)
         return generate(plan, context)
 
-    async def count_tokens(self, request: Request, context: Context) -> int:
-        await self._sender.credentials.screen(context.headers, context.query, request.backend, CHAT)
-        return await tokens_in(request)
+    async def screen(self, api: Api, headers: CIMultiDict[str], query: str) -> None:
+        """Raises the server's refusal of this key. Call it before any work that may be costly."""
+        backend = self._sender.monitor.backend or await self._sender.monitor.current()
+        if api.translatable and (api.name not in backend.apis or self._sender.settings.translate):
+            headers, api = CIMultiDict(headers, **api.as_chat_headers(headers)), CHAT
+        await self._sender.credentials.screen(headers, query, backend, api)
 
     async def ask(self, model: str, fields: Json) -> ProbeReply:
         """A probe with these fields, as raw text if they have a prompt."""

@@ -6,8 +6,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from sampleguard.errors import ApiError
-from sampleguard.events import Delta, Event, Usage
+from sampleguard.events import Delta, Event
 from sampleguard.generation.middleware import Context, Events, Faults, Generate
+from sampleguard.generation.planning import usage_of_cut
 from sampleguard.generation.stages import Habits, choices_in, stages_for
 from sampleguard.reply.choices import Choices
 from sampleguard.reply.reasoning import Fold
@@ -37,9 +38,8 @@ async def repair(inner: Generate, plan: Plan, context: Context, *, habits: Habit
                     yield faults.take()
                 yield fed
                 if wanted and choices.cut_short(wanted) and not server_stops:
-                    yield Event(
-                        usage=event.usage or Usage(completion=deltas), raw_json=event.raw_json
-                    )
+                    usage = event.usage or await usage_of_cut(plan, deltas)
+                    yield Event(usage=usage, raw_json=event.raw_json)
                     return
         except ApiError as error:
             failure = _with_advice(plan, error)

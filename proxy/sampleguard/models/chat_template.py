@@ -34,7 +34,7 @@ class ChatTemplate:
         self.source = source
         self.vocabulary = " ".join([source, *tokens.values()])
         self._defaults = {**tokens, "tools": None, "documents": None, "add_generation_prompt": True}
-        self._deadline = sandbox.deadline
+        self._sandbox = sandbox
         try:
             self._plain = sandbox.compiled(source)
             self._for_tools = sandbox.compiled(for_tools) if for_tools else self._plain
@@ -42,9 +42,11 @@ class ChatTemplate:
             raise TemplateError(_reason(error)) from None
 
     def render(self, variables: Json, deadline: float | None = None) -> str:
-        """Raises TemplateError, also once time.monotonic() has passed `deadline`."""
+        """Raises TemplateError, also once time.thread_time() has passed `deadline`."""
         template = self._plain if variables.get("tools") is None else self._for_tools
-        self._deadline.set(deadline or time.monotonic() + _SECONDS)
+        self._sandbox.deadline.set(
+            self._sandbox.Deadline(deadline or time.thread_time() + _SECONDS)
+        )
         pieces, size = [], 0
         try:
             for piece in template.generate(self._defaults | variables):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -15,9 +16,18 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
+from sampleguard import cpu
 from sampleguard.models.chat_template import ONLY_TRANSFORMERS
 
-deadline: ContextVar[float] = ContextVar("deadline", default=float("inf"))
+
+@dataclass(slots=True)
+class Deadline:
+    cpu_time: float
+    next_look: float = 0
+    """By the wall clock, which is cheaper to read."""
+
+
+deadline: ContextVar[Deadline] = ContextVar("deadline")
 
 _MOST_REPEATED = 1 << 20
 _DICT_ATTRIBUTES = frozenset(dir(dict))
@@ -69,8 +79,11 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _check_deadline() -> None:
-    if time.monotonic() > deadline.get():
-        raise TimeoutError("it takes too long to render")
+    if (now := time.monotonic()) > (limit := deadline.get()).next_look:
+        limit.next_look = now + 0.005
+        cpu.check()
+        if time.thread_time() > limit.cpu_time:
+            raise TimeoutError("it takes too long to render")
 
 
 def _raise_exception(message: str) -> NoReturn:

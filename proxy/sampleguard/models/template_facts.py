@@ -43,7 +43,7 @@ class Needs:
 class _Probe:
     def __init__(self, template: ChatTemplate) -> None:
         self._template = template
-        self._deadline = time.monotonic() + _SECONDS
+        self._deadline = time.thread_time() + _SECONDS
 
     def __call__(self, *messages: Json, **variables: Any) -> str:
         """The prompt, which is empty if the template raises."""

@@ -1,6 +1,6 @@
 """What is to be done for one request."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from sampleguard.apis import CHAT, Api
@@ -37,6 +37,10 @@ class Request:
     """Its body takes so much memory that it is planned in turn with other large ones."""
     translation: Translation | None = None
     """Set if this is the chat form of a request that came in another API."""
+    caller: Hashable = None
+    """Who takes turns with others: a key, an address and a kind of client."""
+    credentials: str = ""
+    """Their fingerprint, on an API whose requests can refer to earlier answers."""
 
     @property
     def needs_translation(self) -> bool:
@@ -47,7 +51,7 @@ class Request:
         """The request in an API that the server has."""
         if not self.needs_translation:
             return self
-        translation = self.api.translate(self.body)
+        translation = self.api.translate(self.body, self.credentials)
         return replace(self, api=CHAT, body=translation.body, translation=translation)
 
 

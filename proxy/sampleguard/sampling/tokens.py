@@ -53,8 +53,11 @@ def count(body: Json, prompt: str | None, tokenizer: Path | None) -> Count:
         optional = [body.get("tools"), *(each.get("tool_calls") for each in messages)]
         uncertain += sum(len(encode(each)) for each in optional if each) // _BYTES_A_TOKEN
         uncertain += len(messages) * _TOKENS_A_MESSAGE
+    elif isinstance(given := body.get("prompt"), list):
+        text = "".join(map(as_text, given))
+        uncertain += sum(len(each) if type(each) is list else type(each) is int for each in given)
     else:
-        text = as_text(body.get("prompt"))
+        text = as_text(given)
 
     counted = 0
     if tokenizer and (loaded := _tokenizer(tokenizer)):

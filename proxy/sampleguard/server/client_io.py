@@ -1,7 +1,7 @@
 """Reading from a caller and writing to one, with limits on size and time."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Hashable
 
 from aiohttp import HttpVersion11, web
 
@@ -9,10 +9,18 @@ from sampleguard.apis import CHAT, Api
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError
 from sampleguard.settings import Settings
+from sampleguard.status.clients import kind_of_client
 
 # With less than this in the transport's buffer, a write cannot be made to wait.
 _LOW_WATER = 8 << 10
 PIECE = 64 << 10
+
+
+def caller_of(request: web.BaseRequest) -> Hashable:
+    """Callers take turns. Some servers have only one key, so that alone cannot tell them apart."""
+    headers = request.headers
+    key = headers.get("Authorization") or headers.get("X-Api-Key")
+    return key, request.remote, kind_of_client(headers.get("User-Agent", ""))
 
 
 async def invite_body(request: web.BaseRequest) -> None:

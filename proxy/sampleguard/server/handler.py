@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,14 +13,14 @@ from multidict import CIMultiDict
 
 from sampleguard.apis import Api
 from sampleguard.apis.base import Writer
-from sampleguard.codec import as_text
+from sampleguard.codec import Json, as_text
 from sampleguard.core import Core
 from sampleguard.errors import ApiError, refusal
 from sampleguard.events import Change, gather
 from sampleguard.generation.middleware import Context, Events
-from sampleguard.generation.planning import plan_for
+from sampleguard.generation.planning import HEAVY, may_be_slow, plan_for, tokens_in
 from sampleguard.generation.warnings import warn_of
-from sampleguard.sampling import Plan
+from sampleguard.sampling import Plan, Request
 from sampleguard.server import client_io, cors
 from sampleguard.server.bodies import Bodies, Body
 from sampleguard.server.cors import Cors
@@ -30,9 +31,12 @@ from sampleguard.server.stream import Stream
 from sampleguard.status.metrics import Metrics
 from sampleguard.status.outcome import CALLER_LEFT, Outcome
 from sampleguard.status.recent import Recent
+from sampleguard.upstream.credentials import fingerprint
 from sampleguard.upstream.headers import end_to_end
 
 log = structlog.get_logger()
+
+_BYTES_AN_EVENT = 1024
 
 
 @dataclass(frozen=True)
@@ -54,28 +58,40 @@ class Handler:
         try:
             if refused:
                 raise refused
+            _, mark, query = raw_target(request).partition("?")
+            headers = end_to_end(request.headers, same_body=False)
+            screen = partial(self._core.pipeline.screen, api, headers, mark + query)
+            if not settings.observe and _may_be_heavy(request):
+                await screen()
             data = await incoming.read()
             if settings.observe:
                 tap = Observer(self._core, outcome)
                 await tap.study(incoming, data)
                 return await self._relay.forward(request, raw_target(request), data, tap)
             data = await incoming.decompress(data)
-            plan = await self._plan(outcome, incoming, data)
-            _, mark, query = raw_target(request).partition("?")
-            translation = plan.request.translation
+            decoded = await incoming.decode(data)
+            outcome.model = as_text(decoded.body.get("model"))
+            asked = await self._request(api, incoming, decoded.body, headers, mark + query)
+            outcome.model = asked.model
+            if may_be_slow(asked):
+                await screen()
+            plan = await self._plan(outcome, asked, decoded.halved)
+            if translation := plan.request.translation:
+                headers.update(api.as_chat_headers(headers))
             writer = (
                 api.translated_writer(translation) if translation else api.writer(plan.request.body)
             )
             context = Context(
-                _headers_for(request, api, translated=bool(translation)),
+                headers,
                 mark + query,
+                outcome.id,
                 original=(plan, data) if not outcome.changes and _is_utf_8(data) else None,
                 keep_until=incoming.keep_until,
             )
             del data  # An image need not be held twice for an hour.
             async with aclosing(self._core.pipeline.generate(plan, context)) as events:
                 deliver = self._stream if plan.stream else self._whole
-                return await deliver(request, writer, events, outcome)
+                return await deliver(request, writer, events, outcome, incoming)
         except ConnectionError:
             return web.Response(status=CALLER_LEFT)  # Nobody is there to read it.
         except (Exception, asyncio.CancelledError) as caught:
@@ -93,24 +109,31 @@ class Handler:
 
     async def count_tokens(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
         """The server counts if it has this API. Otherwise the proxy does, and takes no slot."""
+        pipeline, headers = self._core.pipeline, end_to_end(request.headers, same_body=False)
+        query = "".join(raw_target(request).partition("?")[1:])
+        await pipeline.screen(api, headers, query)
         with closing(Body(self._bodies, request)) as incoming:
             data = await incoming.read()
             body = (await incoming.decode(await incoming.decompress(data))).body
-            asked = await self._core.pipeline.request(api, body, incoming.charge)
+            asked = await self._request(api, incoming, body, headers, query)
             if not (asked.needs_translation or asked.renamed):
                 return await self._relay.forward(request, raw_target(request), data)
-            context = Context(_headers_for(request, api, translated=True))
-            asked = replace(asked, always_translate=True)
-            tokens = await self._core.pipeline.count_tokens(asked, context)
+            tokens = await tokens_in(replace(asked, always_translate=True))
         response = web.json_response({"input_tokens": tokens})
         cors.expose(response.headers, await self._cors.allowed(request))
         return response
 
-    async def _plan(self, outcome: Outcome, incoming: Body, data: bytes) -> Plan:
-        decoded = await incoming.decode(data)
-        outcome.model = as_text(decoded.body.get("model"))
-        request = await self._core.pipeline.request(outcome.api, decoded.body, incoming.charge)
-        outcome.model = request.model
+    async def _request(
+        self, api: Api, incoming: Body, body: Json, headers: CIMultiDict[str], query: str
+    ) -> Request:
+        credentials = fingerprint(headers, query) if api.translatable else ""
+        if referred := api.referred_bytes(body, credentials):
+            await incoming.expand(referred)
+        request = await self._core.pipeline.request(api, body, incoming.charge)
+        request.caller, request.credentials = incoming.caller, credentials
+        return request
+
+    async def _plan(self, outcome: Outcome, request: Request, halved: Sequence[str]) -> Plan:
         plan = await plan_for(request)
         if self._core.settings.strict and plan.ignored:
             message = (
@@ -119,7 +142,7 @@ class Handler:
             )
             raise refusal(plan.ignored[0], message, "ignored_field")
         outcome.planned(plan, plan)
-        if halved := decoded.halved:
+        if halved:
             field = outcome.api.prompt_field if outcome.api.prompt_field in halved else "body"
             outcome.changes += (Change(field, "mended", "half_character"),)
         model = self._core.monitor.watched(request.model)
@@ -139,14 +162,21 @@ class Handler:
         log.info("request", **line)
 
     async def _whole(
-        self, request: web.BaseRequest, writer: Writer, events: Events, outcome: Outcome
+        self,
+        request: web.BaseRequest,
+        writer: Writer,
+        events: Events,
+        outcome: Outcome,
+        incoming: Body,
     ) -> web.StreamResponse:
-        received = []
+        received, held = [], 0
         async for event in events:
             if event.note:
                 outcome.add_note(event.note)
             else:
                 received.append(event)
+                if (held := held + _BYTES_AN_EVENT + 3 * len(event.raw or b"")) > HEAVY:
+                    incoming.hold(held)
         outcome.add(reply := gather(received))
         body = writer.whole(reply)
         headers = self._reply_headers(request, outcome)
@@ -166,7 +196,12 @@ class Handler:
         return response
 
     async def _stream(
-        self, request: web.BaseRequest, writer: Writer, events: Events, outcome: Outcome
+        self,
+        request: web.BaseRequest,
+        writer: Writer,
+        events: Events,
+        outcome: Outcome,
+        incoming: Body,
     ) -> web.StreamResponse:
         stream = Stream(
             request,
@@ -174,6 +209,7 @@ class Handler:
             writer.empty_event,
             partial(self._cors.allowed, request),
             self._core.settings.caller_timeout,
+            incoming.hold,
         )
         with closing(stream):
             try:
@@ -216,8 +252,5 @@ def _is_utf_8(data: bytes) -> bool:
     return data.startswith(b"{") and data[1:2] != b"\0"
 
 
-def _headers_for(request: web.BaseRequest, api: Api, *, translated: bool) -> CIMultiDict[str]:
-    headers = end_to_end(request.headers, same_body=False)
-    if translated:
-        headers.update(api.as_chat_headers(headers))
-    return headers
+def _may_be_heavy(request: web.BaseRequest) -> bool:
+    return "Content-Encoding" in request.headers or (request.content_length or HEAVY) >= HEAVY

@@ -36,6 +36,7 @@ class Observer:
             except ApiError as error:
                 body, refusal = {}, error
             request = await self._core.pipeline.request(outcome.api, body, incoming.charge)
+            request.caller = incoming.caller
             outcome.model, sent = request.model, as_asked(replace(request, body={}))
             try:
                 if refusal:

@@ -42,6 +42,7 @@ async def serve(settings: Settings) -> None:
     signals = listen_for_signals()
     async with running(settings) as proxy:
         gc.freeze()  # Later collections can then skip all that start-up made.
+        sys.setswitchinterval(0.001)  # The event loop waits this long for a busy thread, each time.
         await until_stopped(proxy, signals)
 
 

@@ -32,8 +32,13 @@ class Stream:
         empty_event: Callable[[], bytes],
         allowed: Callable[[], Awaitable[dict[str, str]]],
         timeout: float,
+        hold: Callable[[int], bool],
     ) -> None:
-        """`allowed` gives the CORS headers for a stream that starts before the server's reply."""
+        """`allowed` gives the CORS headers for a stream that starts before the server's reply.
+
+        `hold` is told the size of the backlog, and says whether there is room for it.
+        """
+        self._hold = hold
         self.response: web.StreamResponse | None = None
         self._request = request
         self._headers = headers
@@ -59,7 +64,7 @@ class Stream:
             self._stuck_since, piece = None, bytes(self._backlog[:_PIECE])
             del self._backlog[:_PIECE]
             await response.write(piece)
-        if len(self._backlog) > MOST_BACKLOG:
+        if not self._hold(len(self._backlog)) or len(self._backlog) > MOST_BACKLOG:
             await self._flush(response)
         elif self._backlog:
             self._stuck_since = self._stuck_since or time.monotonic()
@@ -70,6 +75,7 @@ class Stream:
         self.close()
         response = await self._begin() if self.response is None else self.response
         self._backlog += data
+        self._hold(len(self._backlog))
         await self._flush(response)
         return response
 
@@ -93,6 +99,7 @@ class Stream:
         """The backlog stays until it is written, which keeps empty events out of the way."""
         await client_io.write(self._request, response, bytes(self._backlog), self._timeout)
         self._backlog.clear()
+        self._hold(0)
         self._stuck_since = None
 
     def _tick(self) -> None:

@@ -54,6 +54,7 @@ class Outcome:
     # The reply.
     server_headers: CIMultiDict[str] | None = None
     waited: float = 0
+    behind: tuple[str, ...] = ()
     replay: str | None = None
     faults: tuple[str, ...] = ()
     repeats: tuple[str, ...] = ()
@@ -94,6 +95,7 @@ class Outcome:
     def add_note(self, note: Note) -> None:
         self.server_headers = note.headers or self.server_headers
         self.waited += note.waited
+        self.behind += note.behind
         self.replay, self.seed = note.replay or self.replay, note.seed or self.seed
         self.repeats += note.repeats
         self.retries += note.retries
@@ -142,6 +144,7 @@ class Outcome:
             "seed": self.seed,
             "finish": self.finish,
             "wait_ms": int(self.waited * 1000),
+            "behind": list(self.behind) or None,
             "first_token_ms": None if first is None else int(first * 1000),
             "prompt_tokens": self.prompt_tokens,
             "tokens": self.tokens,

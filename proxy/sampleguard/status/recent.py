@@ -16,7 +16,7 @@ KEPT = 100
 # The log leaves out a fact that does not apply. The status has every key for every request.
 _ABSENT: Json = dict.fromkeys(
     ("error", "param", "policy", "seed", "finish", "first_token_ms", "replay")
-) | {"ignored": (), "retries": (), "faults": ()}
+) | {"ignored": (), "retries": (), "faults": (), "behind": ()}
 
 
 class _Ended(Struct, frozen=True, gc=False):

@@ -23,7 +23,7 @@ class Messages(Api):
     thinking_field = "thinking"
     translatable = True
 
-    def translate(self, body: Json) -> Translation:
+    def translate(self, body: Json, credentials: str = "") -> Translation:
         chat = Reading(body)
         return Translation(self, body, chat.body, chat.ignored, chat.budget)
 

@@ -1,6 +1,8 @@
 """OpenAI's Responses API."""
 
+import sys
 from collections.abc import Mapping
+from functools import partial
 from typing import ClassVar
 
 from sampleguard.apis.base import Api, Translation, Writer, is_overflow
@@ -26,13 +28,21 @@ class Responses(Api):
     def __init__(self) -> None:
         self._recent = RecentAnswers()
 
-    def translate(self, body: Json) -> Translation:
-        chat = Reading(body, self._recent)
-        return Translation(self, body, chat.body, chat.ignored, item_heads=chat.item_heads)
+    def translate(self, body: Json, credentials: str = "") -> Translation:
+        chat = Reading(body, partial(self._recent.find, credentials))
+        return Translation(self, body, chat.body, chat.ignored, None, chat.item_heads, credentials)
+
+    def referred_bytes(self, body: Json, credentials: str) -> int:
+        ids = (
+            as_text(each.get("id")) for each in as_objects(body.get("input")) if "role" not in each
+        )
+        answers = (self._recent.find(credentials, each) for each in ids if each)
+        return sum(map(sys.getsizeof, filter(None, answers)))
 
     def translated_writer(self, translation: Translation) -> Writer:
-        recent = None if translation.asked.get("store") is False else self._recent
-        return writers.Translated(self, translation.asked, translation.item_heads, recent)
+        stores = translation.asked.get("store") is not False
+        keep = partial(self._recent.keep, translation.credentials) if stores else None
+        return writers.Translated(self, translation.asked, translation.item_heads, keep)
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
         if whole:

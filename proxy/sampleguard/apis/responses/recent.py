@@ -1,4 +1,4 @@
-"""The latest answers, by the random ids of their items.
+"""The latest answers, by the credentials that asked and the random ids of their items.
 
 Unless it is told `store: false`, the AI SDK sends back only the id of an earlier answer. An id goes
 out before its text exists, so it cannot carry the text. Nothing here is written to disk, and no
@@ -11,10 +11,13 @@ _MOST_CHARACTERS = 8 << 20
 _COST_OF_AN_ENTRY = 200
 
 
-class RecentAnswers(FIFOCache[str, str]):
+class RecentAnswers(FIFOCache[tuple[str, str], str]):
     def __init__(self) -> None:
         super().__init__(_MOST_CHARACTERS, lambda text: len(text) + _COST_OF_AN_ENTRY)
 
-    def keep(self, item_id: str, text: str) -> None:
+    def keep(self, credentials: str, item_id: str, text: str) -> None:
         if self.getsizeof(text) <= self.maxsize:
-            self[item_id] = text
+            self[credentials, item_id] = text
+
+    def find(self, credentials: str, item_id: str) -> str | None:
+        return self.get((credentials, item_id))

@@ -1,14 +1,13 @@
 """Writes a Responses reply: from a chat reply's events, or as the server sent it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from sampleguard.apis import sse
 from sampleguard.apis.base import Api, Writer, is_overflow
 from sampleguard.apis.blocks import BlockWriter, Kind
 from sampleguard.apis.responses import tools
-from sampleguard.apis.responses.recent import RecentAnswers
 from sampleguard.apis.responses.resource import new_id, new_response
 from sampleguard.codec import Json, as_count, as_object, encode
 from sampleguard.errors import ApiError
@@ -24,13 +23,13 @@ class Translated(BlockWriter):
         api: Api,
         body: Json,
         item_heads: Mapping[str, Json],
-        recent: RecentAnswers | None,
+        keep: Callable[[str, str], None] | None,
     ) -> None:
         super().__init__(api)
         self._response = new_response(body)
         self._output: list[Json] = self._response["output"]
         self._item_heads = item_heads
-        self._recent = recent
+        self._keep = keep
         self._sequence = -1
         self._place: Json = {}
         """The fields that say which item an event is about."""
@@ -65,8 +64,8 @@ class Translated(BlockWriter):
     def end_block(self, kind: Kind, text: str) -> bytes:
         item, part = self._output[-1], _part(kind, text)
         item["content"] = [part]
-        if self._recent is not None and kind == "content":
-            self._recent.keep(item["id"], text)
+        if self._keep and kind == "content":
+            self._keep(item["id"], text)
         return (
             self._frame(f"{_PARTS[kind]}.done", **self._place, text=text, **_logprobs(kind))
             + self._frame("content_part.done", **self._place, part=part)

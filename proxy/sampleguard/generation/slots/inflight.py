@@ -45,6 +45,7 @@ class InFlight:
         self.plan = plan
         self.model = monitor.model(plan.request.model)
         self.waited = 0.0
+        self.behind: tuple[str, ...] = ()
         self.sent_at = 0.0
         """By the wall clock, to compare with the time at which a model was loaded."""
         self.name_in_reply = ""
@@ -76,7 +77,7 @@ class InFlight:
     async def events(self) -> Events:
         try:
             await self._readable.wait()
-            yield Event(note=Note(self._headers, self.waited))
+            yield Event(note=Note(self._headers, self.waited, self.behind))
             while not (self._at_end or self._error):
                 for event in await self._read():
                     if not self._writing and event.has_text:  # A role or a ping may come first.

@@ -2,19 +2,26 @@
 
 A ticket is waiting, then running, then gone. The rules:
 
-1. Tickets for one model get their slots in order of arrival, up to that model's limit.
+1. Tickets for one model get their slots in rounds, up to that model's limit. In each round a caller
+   has one ticket, in its own order. Within a round, callers with fewer tickets go first.
 2. An exclusive ticket runs only when nothing else does, and nothing starts while it runs.
 3. No ticket passes a waiting exclusive one, whose turn might otherwise never come.
+4. When the queue is full, the ticket that would run last is refused.
 """
 
 import asyncio
+import bisect
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass
+from operator import attrgetter
 
 from sampleguard.errors import ApiError
 from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
+
+_MOST_NAMED = 8
 
 
 @dataclass(eq=False, slots=True)
@@ -22,15 +29,24 @@ class Ticket:
     model: str
     limit: int | None
     exclusive: bool
-    running: asyncio.Event = field(default_factory=asyncio.Event)
+    caller: Hashable
+    name: str
+    place: tuple[int, int] = (0, 0)
+    """Its round, and how many other tickets its caller had when it came."""
+    running: bool = False
+    decided: asyncio.Event | None = None
+    behind: tuple[str, ...] = ()
+    """The names of the first few tickets that it waited for."""
 
 
 class Queue:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._waiting: dict[Ticket, None] = {}
+        self._waiting: list[Ticket] = []
         self._running: Counter[str] = Counter()
         self._exclusive_runs = False
+        self._round = 0
+        self._tickets_of: Counter[Hashable] = Counter()
 
     @property
     def waiting(self) -> int:
@@ -40,46 +56,71 @@ class Queue:
     def running(self) -> int:
         return self._running.total()
 
-    def ticket(self, plan: Plan) -> Ticket:
-        limit = self._settings.concurrency
-        if limit is None and not plan.request.backend.listing(plan.request.model).batches:
-            limit = plan.request.backend.concurrency
-        return Ticket(plan.request.model, limit, plan.reproducible == "exclusive")
+    def ticket(self, plan: Plan, name: str) -> Ticket:
+        request, limit = plan.request, self._settings.concurrency
+        if limit is None and not request.backend.listing(request.model).batches:
+            limit = request.backend.concurrency
+        return Ticket(request.model, limit, plan.reproducible == "exclusive", request.caller, name)
 
     def is_busy_for(self, ticket: Ticket) -> bool:
         """Whether the ticket may have to wait."""
-        full = bool(ticket.limit) and self._running[ticket.model] >= (ticket.limit or 0)
-        alone = self._exclusive_runs or (ticket.exclusive and bool(self._running))
-        return full or alone or bool(self._waiting)
+        return not self._has_room(ticket) or self._must_pause(ticket) or bool(self._waiting)
 
     async def acquire(self, ticket: Ticket) -> float:
         """Returns the seconds waited. However this ends, `release` the ticket afterwards."""
-        self._waiting[ticket] = None
+        own = [each.place[0] for each in self._waiting if each.caller == ticket.caller]
+        ticket.place = (max([self._round, *own]) + 1, self._tickets_of[ticket.caller])
+        self._tickets_of[ticket.caller] += 1
+        bisect.insort(self._waiting, ticket, key=attrgetter("place"))
         self._advance()
-        if ticket.running.is_set():
+        if ticket.running:
             return 0
+        began, ticket.decided = time.monotonic(), asyncio.Event()
         if self.waiting > self._settings.max_waiting:
+            _decide(self._waiting.pop())
+            self._advance()
+        await ticket.decided.wait()
+        if not ticket.running:
             message = f"The queue is full: {self._settings.max_waiting} requests are waiting."
             raise ApiError(503, message, code="queue_full", headers=[("Retry-After", "5")])
-        began = time.monotonic()
-        await ticket.running.wait()
         return time.monotonic() - began
 
     def release(self, ticket: Ticket) -> None:
-        self._waiting.pop(ticket, None)
-        if ticket.running.is_set():
+        if ticket.place[0]:
+            self._tickets_of[ticket.caller] -= 1
+            if not self._tickets_of[ticket.caller]:
+                del self._tickets_of[ticket.caller]
+        if ticket.running:
             self._running[ticket.model] -= 1
             if not self._running[ticket.model]:
                 del self._running[ticket.model]
             self._exclusive_runs = False
+            for each in self._waiting:
+                in_its_way = each.model == ticket.model or each.exclusive or ticket.exclusive
+                if in_its_way and len(each.behind) < _MOST_NAMED:
+                    each.behind += (ticket.name,)
+        elif ticket in self._waiting:
+            self._waiting.remove(ticket)
         self._advance()
 
     def _advance(self) -> None:
         for ticket in list(self._waiting):
-            if self._exclusive_runs or (ticket.exclusive and self._running):
+            if self._must_pause(ticket):
                 return
-            if not ticket.limit or self._running[ticket.model] < ticket.limit:
-                del self._waiting[ticket]
+            if self._has_room(ticket):
+                self._waiting.remove(ticket)
                 self._running[ticket.model] += 1
-                self._exclusive_runs = ticket.exclusive
-                ticket.running.set()
+                self._exclusive_runs, ticket.running = ticket.exclusive, True
+                self._round = max(self._round, ticket.place[0])
+                _decide(ticket)
+
+    def _has_room(self, ticket: Ticket) -> bool:
+        return not ticket.limit or self._running[ticket.model] < ticket.limit
+
+    def _must_pause(self, ticket: Ticket) -> bool:
+        return self._exclusive_runs or (ticket.exclusive and bool(self._running))
+
+
+def _decide(ticket: Ticket) -> None:
+    if ticket.decided:
+        ticket.decided.set()

@@ -102,7 +102,7 @@ class Owner:
 
     async def _own(self, plan: Plan, context: Context) -> None:
         queue, credentials = self._sender.queue, self._sender.credentials
-        ticket = queue.ticket(plan)
+        ticket = queue.ticket(plan, context.name)
         try:
             while request := await self._requests.get():
                 try:
@@ -113,7 +113,7 @@ class Owner:
                                 context.headers, context.query, backend, plan.route
                             )
                         request.waited = await queue.acquire(ticket)
-                        self._has_slot = True
+                        self._has_slot, request.behind = True, ticket.behind
                     await self._sender.run(request)
                 except Exception as error:
                     request.finish(error)

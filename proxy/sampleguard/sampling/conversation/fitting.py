@@ -6,7 +6,7 @@ that are safe for every model are made too. Only on such a server is a conversat
 """
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, get_args
 
 from sampleguard.apis.chat_body import offers_tools, template_kwargs
@@ -15,12 +15,13 @@ from sampleguard.errors import ApiError, refusal
 from sampleguard.models.chat_template import ChatTemplate, OurLack, TemplateError
 from sampleguard.models.template_facts import needs_of
 from sampleguard.policy.schema import ReasoningKey
-from sampleguard.sampling.conversation import arguments, order, rendering, repairs
+from sampleguard.sampling.conversation import arguments, order, rendering, repairs, search
 from sampleguard.sampling.conversation.repairs import SYSTEM, Messages, joined
 from sampleguard.sampling.draft import Draft
 from sampleguard.sampling.images import stray_tags
 
-# For all the renders of one request. A server that cannot be harmed is not kept waiting as long.
+# Of CPU time, for all the renders of one request.
+# A server that cannot be harmed is not kept waiting as long.
 _SECONDS, _SECONDS_IF_HARMLESS = 10, 1
 _REASONING_KEYS: tuple[str, ...] = get_args(ReasoningKey)
 
@@ -49,7 +50,7 @@ def fit_template(draft: Draft) -> str | None:
         return None
     messages = body.get("messages")
     if not backend.checks_messages:
-        messages = arguments.decodable(_checked(messages))
+        messages = rendering.flattenable(arguments.decodable(_checked(messages)))
     elif not _has_roles(messages):
         return None
     body = body | {"messages": _with_reasoning_keys(draft, template, messages or [])}
@@ -77,22 +78,18 @@ def fit_template(draft: Draft) -> str | None:
     return prompt
 
 
-def _applied(steps: Iterable[order.Repair], body: Json) -> Json:
-    for step in steps:
-        body = step(body)
-    return body
-
-
 def _by_rendering(draft: Draft, template: ChatTemplate, body: Json) -> tuple[Json, str | None]:
-    backend, vision = draft.backend, draft.profile.sees_images
-    deadline = time.monotonic() + (_SECONDS_IF_HARMLESS if backend.checks_messages else _SECONDS)
+    backend, profile = draft.backend, draft.profile
+    deadline = time.thread_time() + (_SECONDS_IF_HARMLESS if backend.checks_messages else _SECONDS)
     reasons: list[TemplateError] = []
 
     def render(tried: Json) -> str | None:
-        if operators := draft.profile.template_kwargs:
+        if operators := profile.template_kwargs:
             tried = tried | {"chat_template_kwargs": operators | template_kwargs(tried)}
         try:
-            return rendering.prompt_for(backend, template, tried, vision=vision, deadline=deadline)
+            return rendering.prompt_for(
+                backend, template, tried, vision=profile.sees_images, deadline=deadline
+            )
         except TemplateError as error:
             reasons.append(error)
             return None
@@ -101,24 +98,13 @@ def _by_rendering(draft: Draft, template: ChatTemplate, body: Json) -> tuple[Jso
         return body, prompt
     if backend.checks_messages and isinstance(reasons[0], OurLack):
         return body, None
-    used, repaired = [], body
-    for step in order.with_template(backend, body):
-        if time.monotonic() < deadline and (changed := step(repaired)) != repaired:
-            used.append(step)
-            if prompt := render(repaired := changed):
-                break
-    if not prompt:
-        if not backend.checks_messages:
-            # The first reason may be for a fault that was repaired.
-            raise _refuse(
-                f"The model's chat template refuses this request: {str(reasons[-1]).rstrip('.')}"
-            )
+    steps = order.with_template(backend, body) if time.thread_time() < deadline else []
+    if found := search.repaired(body, steps, render):
+        return found
+    if backend.checks_messages:
         return body, None
-    for step in reversed(used[:-1]):
-        fewer = [each for each in used if each is not step]
-        if shorter := render(tried := _applied(fewer, body)):
-            used, repaired, prompt = fewer, tried, shorter
-    return repaired, prompt
+    # The first reason may be for a fault that was repaired.
+    raise _refuse(f"The model's chat template refuses this request: {str(reasons[-1]).rstrip('.')}")
 
 
 def _by_rules(draft: Draft, body: Json) -> Json:
@@ -132,7 +118,7 @@ def _by_rules(draft: Draft, body: Json) -> Json:
                 )
         if "tool" not in roles:
             _report_tools(draft)
-    return _applied(order.without_template(backend, settings, body), body)
+    return search.applied(order.without_template(backend, settings, body), body)
 
 
 def _report_tools(draft: Draft) -> None:

@@ -8,7 +8,7 @@ hold an object, and a forced or single tool call is asked for in the system mess
 import json
 from typing import Any
 
-from sampleguard.apis.chat_body import forces_call, offers_tools, template_kwargs
+from sampleguard.apis.chat_body import forces_call, offers_tools, template_kwargs, text_part
 from sampleguard.backends.base import Backend
 from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import Json, as_object, as_objects, as_text
@@ -85,6 +85,27 @@ def _flat_content(content: Any, vision: bool | None) -> str:
         texts = (part.get("text", "") if part["type"] == "text" else _IMAGE for part in parts)
         return " ".join(text for text in texts if isinstance(text, str))
     return _all_text(content)
+
+
+def flattenable(messages: list[Json]) -> list[Json]:
+    """OpenArc looks a part's `type` up in a set, which raises for a list or an object."""
+    return [
+        each | {"content": _without_odd_types(each["content"])}
+        if isinstance(each.get("content"), list | dict)
+        else each
+        for each in messages
+    ]
+
+
+def _without_odd_types(node: Any) -> Any:
+    """Such an object is data, a JSON Schema perhaps, so the model gets it as JSON."""
+    if isinstance(node, list):
+        return list(map(_without_odd_types, node))
+    if not isinstance(node, dict):
+        return node
+    if isinstance(node.get("type"), list | dict):
+        return text_part(json.dumps(node, ensure_ascii=False))
+    return node | {key: _without_odd_types(node[key]) for key in _TEXT_KEYS if key in node}
 
 
 def _all_text(node: Any) -> str:

@@ -68,7 +68,7 @@ def _fit_part(part: Any, sees_images: bool | None) -> Any:
         return _fit_media(part, sees_images)
     if (text := parts.text_in(part)) is not None:
         return part if as_object(part).get("type") == "text" else text_part(text)
-    if sees_images:
+    if sees_images and isinstance(part.get("type"), str):  # Anything else is data, and no part.
         raise Unusable(f"{parts.describe(part)}, which this server would drop")
     return text_part(encode(part).decode())
 

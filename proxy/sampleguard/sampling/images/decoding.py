@@ -5,12 +5,15 @@ import binascii
 import hashlib
 import io
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
 from cachetools import LRUCache, cached
+
+from sampleguard import cpu
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -20,7 +23,11 @@ _MOST_JPEG_PIXELS = 120_000_000
 _MOST_PIXELS = 52_000_000
 # Qwen's vision encoders raise on an image that is thinner than this.
 _MOST_ASPECT = 200
+_LONGEST, _LONGEST_STRETCHED = 1 << 17, 4096
 _MOST_REMEMBERED = 4096
+_PIXELS_A_SECOND = 40_000_000
+_LARGE_PIXELS = 10_000_000
+_one_large_at_a_time = Lock()
 
 
 class Unusable(Exception):
@@ -42,7 +49,8 @@ def usable_url(url: str) -> str:
         raise Unusable(outcome.fault)
     if outcome.stretch_to:
         stretched = io.BytesIO()
-        _open(payload(url)).convert("RGB").resize(outcome.stretch_to).save(stretched, "PNG")
+        with _open(payload(url)) as image, _decoding(image):
+            image.convert("RGB").resize(outcome.stretch_to, reducing_gap=2).save(stretched, "PNG")
         return _data_url("png", stretched.getvalue())
     return _data_url(outcome.format, payload(url)) if outcome.rewrite else url
 
@@ -69,18 +77,27 @@ def _examine(url: str) -> _Outcome:
             width, height = image.size
             if width * height > most:
                 return too_large
+            if max(width, height) > _LONGEST:
+                return _Outcome("an image that is too long and thin")
             image.draft(None, (1, 1))
-            image.crop((0, 0, 1, 1)).convert("RGB")  # Cropping decodes the whole image first.
+            with _decoding(image):
+                image.crop((0, 0, 1, 1)).convert("RGB")  # Cropping decodes the whole image first.
     except DecompressionBombError:
         return too_large
     except Exception:  # Pillow's decoders raise many kinds.
         return _Outcome("an image that is damaged, or in a format such as HEIC or SVG")
-    least = max(width, height) // _MOST_ASPECT + 1
-    size = (max(width, least), max(height, least))
-    if size[0] * size[1] > most:
-        return _Outcome("an image that is too long and thin")
-    stretch_to = None if size == (width, height) else size
+    stretch_to, long = None, max(width, height)
+    if long // _MOST_ASPECT >= min(width, height):
+        long = min(long, _LONGEST_STRETCHED)
+        short = long // _MOST_ASPECT + 1
+        stretch_to = (long, short) if width > height else (short, long)
     return _Outcome("", (image.format or "png").lower(), not _is_read_as(url, data), stretch_to)
+
+
+def _decoding(image: "Image") -> AbstractContextManager[object]:
+    pixels = image.width * image.height
+    cpu.check(pixels / _PIXELS_A_SECOND)
+    return _one_large_at_a_time if pixels > _LARGE_PIXELS else nullcontext()
 
 
 def _is_read_as(url: str, data: bytes) -> bool:
