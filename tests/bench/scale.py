@@ -1,11 +1,10 @@
-"""Start-up, many streams, growth with size, replay, the watch, and a soak.
+"""Start-up, many streams, growth with size, replay, and the watch.
 
 python -m tests.bench.scale [NAME ...]
 """
 
 import asyncio
 import contextlib
-import random
 import sqlite3
 import sys
 import tempfile
@@ -15,8 +14,6 @@ import tracemalloc
 from pathlib import Path
 from statistics import median, quantiles
 
-import aiohttp
-import psutil
 import uvloop
 
 from sampleguard.apis import CHAT
@@ -123,42 +120,9 @@ async def watch(server, _):
         row(f"{timeit.timeit(judge, number=20_000) / 20_000 * 1e6:.0f}", f"{held / 1e6:.1f}")
 
 
-async def soak(server, folder):
-    table("Requests", "MB", "Open files")
-    (folder / "pin.yaml").write_text('match: "*"\nreproducible: pinned')
-    rng = random.Random(1)
-    kinds = [
-        lambda n: loads.chat(f"{n} {loads.PROSE}", temperature=rng.random() + 0.01),
-        lambda n: loads.chat(f"{n % 500}", seed=n % 7),
-        lambda n: loads.chat(model=f"model-{n}", top_p=rng.random()),
-        lambda n: loads.chat(n=2, stop="word 50"),
-        lambda n: loads.chat(top_k=f"{n}?"),
-        lambda n: loads.chat()[: n % 900],
-        lambda n: loads.stream(20, thinks=bool(n % 2)),
-        lambda n: loads.stream(20, stop="boats"),
-        lambda n: loads.stream(1000, 0.01),  # Its caller leaves.
-    ]
-
-    async def caller(session, numbers):
-        for number in numbers:
-            kind = rng.choice(kinds)
-            async with session.post("/v1/chat/completions", data=kind(number)) as response:
-                assert response.status in (200, 400)
-                await response.content.read(1 if kind is kinds[-1] else -1)
-
-    with serving(server.url, "--policies", folder, "--store", folder / "soak.sqlite") as proxy:
-        for done in range(20_000, 100_001, 20_000):
-            async with aiohttp.ClientSession(proxy.url) as session:
-                numbers = iter(range(done - 20_000, done))
-                await asyncio.gather(*(caller(session, numbers) for _ in range(16)))
-            await asyncio.sleep(5)
-            files = psutil.Process(proxy.process.pid).num_fds()
-            row(f"{done:,}", f"{loads.megabytes(proxy):.1f}", files)
-
-
 async def main(names):
     with loads.upstream() as server:
-        for each in (start, streams, growth, replay, watch, soak):
+        for each in (start, streams, growth, replay, watch):
             if each.__name__ in names or not names:
                 with tempfile.TemporaryDirectory() as folder:
                     await each(server, Path(folder))

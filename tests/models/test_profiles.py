@@ -146,7 +146,7 @@ async def test_explain_says_where_each_fact_came_from(tmp_path):
     write_model(tmp_path / "coder")
     shown = (await command("explain", "coder", "--models", tmp_path)).stdout
     rows = [" ".join(line.split()) for line in shown.splitlines()]
-    assert "defaults temperature, top_k, repetition_penalty generation_config.json" in rows
+    assert "temperature default 0.4 always generation_config.json" in rows
     assert "thinks never the chat template" in rows
     assert "Give --models" in (await command("explain", "coder", "--backend", "openarc")).stdout
 

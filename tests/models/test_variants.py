@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.programs import sampleguard
+from tests.support.servers import says
 
 QWEN = "Qwen3.5-4B-int4-ov"
 QUICK = 'match: "*"\nvariants: {quick: {reasoning: {default: false}, defaults: {top_p: 0.5}}}'
@@ -58,3 +59,11 @@ def test_explain_takes_a_variant_and_check_finds_a_slip_in_one(tmp_path):
     (tmp_path / "a.yaml").write_text("match: a\nvariants:\n  quick: {default: {top_p: 1}}")
     fault = sampleguard("policy", "check", tmp_path).stderr
     assert "a.yaml:3: unknown key 'variants.quick.default'" in fault
+
+
+async def test_a_variant_may_hold_retries_and_stop_loops(pair):
+    policy = "match: smol\nvariants: {careful: {retries: 1, stop_loops: true}}"
+    upstream, caller = await pair(script=says(*["Round we go. "] * 400), policy=policy)
+    assert ((await caller.chat()).parts()[2], len(upstream.bodies)) == ("stop", 1)
+    answer = await caller.chat(model="smol:careful")
+    assert (answer.parts()[2], answer.headers["X-Sampleguard-Retries"]) == ("length", "1")

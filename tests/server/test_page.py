@@ -1,25 +1,46 @@
 """The status page, in headless Chromium."""
 
+import asyncio
+import json
+import re
+
 import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.support import models
-from tests.support.programs import program
+from tests.support.callers import until
+from tests.support.programs import command, program
+from tests.support.servers import gated, says
+from tests.support.templates import write_model
 
 pytestmark = pytest.mark.real
 
 ID = "X-Sampleguard-Request-Id"
 HOSTILE = '<img src=x onerror="document.title=1"></main>{0}'
+QWEN, GREEN = "qwen3.8-27b", "rgb(23, 112, 58)"
+BROKEN_WORDS = """() => {
+  const broken = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  for (let node; node = texts.nextNode(); ) {
+    if (node.parentElement.closest(".advice code")) continue;
+    for (const word of node.data.matchAll(/\\w+/g)) {
+      const range = new Range();
+      range.setStart(node, word.index);
+      range.setEnd(node, word.index + word[0].length);
+      if (range.getClientRects().length > 1) broken.push(word[0]);
+    }
+  }
+  return broken;
+}"""
 
 
-@pytest.fixture
-async def page(stack):
+@pytest.fixture(params=[360, 1280])
+async def page(stack, request):
     chromium = program("chromium", "chromium-browser", "google-chrome")
     playwright = await stack.enter_async_context(async_playwright())
     browser = await playwright.chromium.launch(executable_path=chromium, timeout=120_000)
     stack.push_async_callback(browser.close)
     expect.set_options(timeout=30_000)
-    return await browser.new_page()
+    return await browser.new_page(viewport={"width": request.param, "height": 800})
 
 
 async def test_a_finding_appears_by_itself_and_a_name_stays_text(pair, page):
@@ -68,9 +89,101 @@ async def test_an_id_opens_its_row_and_no_refresh_closes_or_moves_it(pair, page)
 async def test_it_follows_the_colour_scheme_and_fits_a_phone(pair, page):
     _, caller = await pair(model="a-very-long-name-" * 8)
     answer = await caller.chat()
-    await page.set_viewport_size({"width": 360, "height": 640})
     await page.goto(f"{caller.url}/sampleguard#{answer.headers[ID]}")
     for scheme, colour in (("light", "rgb(245, 246, 248)"), ("dark", "rgb(17, 20, 24)")):
         await page.emulate_media(color_scheme=scheme)
         await expect(page.locator("body")).to_have_css("background-color", colour)
-    assert await page.evaluate("document.documentElement.scrollWidth") == 360
+    await assert_that_it_fits(page)
+
+
+async def assert_that_it_fits(page):
+    assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert await page.evaluate(BROKEN_WORDS) == []
+
+
+async def test_green_means_tested_and_working(pair, page):
+    upstream, caller = await pair("openarc", script=models.healthy, no_canary=False)
+    await page.goto(f"{caller.url}/sampleguard/")
+    card = page.locator("#status section")
+    await expect(card).to_contain_text("Recall: untested")
+    await expect(card.locator(".good")).to_have_count(0)
+
+    await caller.chat()
+    for text in ("tested and working", "Sampling: works at", "Seed: works at", "Recall: works at"):
+        await expect(card).to_contain_text(text)
+    await expect(card.locator(".badge")).to_have_css("color", GREEN)
+
+    await page.context.set_offline(True)
+    await expect(page.get_by_role("alert")).to_contain_text(re.compile(r"\d s ago"))
+    for badge in await page.locator(".badge").all():
+        await expect(badge).not_to_have_css("color", GREEN)
+    await page.context.set_offline(False)
+
+    upstream.openarc.unload("smol")
+    await caller.proxy.core.monitor.look_afresh()
+    await expect(card.locator(".badge")).to_have_text("unloaded")
+    await expect(card.locator(".good")).to_have_count(0)
+
+
+async def test_a_card_has_the_settings_that_explain_gives(pair, page, tmp_path):
+    (write_model(tmp_path / QWEN, "qwen3_8") / "generation_config.json").write_text("{}")
+    policy = f"match: {QWEN}\nforce: {{top_k: 7}}\nclamp: {{max_tokens: [1, 4096]}}"
+    _, caller = await pair("openarc", QWEN, policy=policy, models=tmp_path)
+    await caller.chat(think=False)
+    await page.goto(f"{caller.url}/sampleguard/")
+    await expect(page.locator("#status section .badge")).to_have_text("does not sample")
+    rows = [" ".join(r.split()) for r in await page.locator(".settings tr").all_inner_texts()]
+    for row in (
+        "temperature 0.7 default, not thinking the bundled policy qwen3.5",
+        "temperature 1 default, thinking the bundled policy qwen3.5",
+        "top_k 7 forced your policy mine",
+        "max_tokens 1 to 4096 clamped your policy mine",
+    ):
+        assert row in rows
+    flags = ("--backend", "openarc", "--policies", caller.proxy.core.settings.policies, "--json")
+    explained = await command("explain", QWEN, "--models", tmp_path, *flags)
+    (model,) = (await caller.get("/sampleguard/status")).json["models"]
+    assert json.loads(explained.stdout)["settings"] == model["settings"]
+    assert len(rows) == len(model["settings"])
+    await assert_that_it_fits(page)
+
+
+async def test_a_request_explains_itself(pair, page):
+    gate = asyncio.Event()
+    script = gated(gate, says("A", "B"))
+    upstream, caller = await pair("openarc", "granite-4.0-350m", script)
+    first = asyncio.create_task(caller.chat())
+    await until(lambda: upstream.busy)
+    second = asyncio.create_task(caller.chat(temperature=0))
+    await until(lambda: caller.proxy.core.queue.waiting)
+    gate.set()
+    ids = [(await each).headers[ID] for each in (first, second)]
+    await page.goto(f"{caller.url}/sampleguard/#{ids[1]}")
+    by_policy, by_caller = (page.locator(f'[id="{each}"]') for each in ids)
+    await expect(by_policy).to_contain_text("temperature 0, from the bundled policy granite4.0")
+    for text in (
+        "greedy: as this server takes it. The caller sent 0.",
+        "The caller asked for greedy decoding",
+        f"It waited behind {ids[0]}",
+    ):
+        await expect(by_caller).to_contain_text(text, use_inner_text=True)
+    await expect(by_policy).to_contain_text("Tokens a second")
+    await assert_that_it_fits(page)
+
+
+async def test_search_takes_the_start_of_an_id_twice_and_a_selection_holds_one_part(pair, page):
+    _, caller = await pair()
+    wanted = (await caller.chat()).headers[ID]
+    await page.goto(f"{caller.url}/sampleguard/")
+    await page.get_by_role("searchbox").fill(f"  {wanted[:6].upper()} ")
+    for _ in range(2):
+        await page.get_by_role("searchbox").press("Enter")
+        await expect(page.locator("details[open]")).to_have_id(wanted)
+        await page.locator("summary").click()
+        await expect(page.locator("details[open]")).to_have_count(0)
+
+    await page.locator("#status h2").select_text()
+    await caller.chat()
+    await expect(page.locator("details")).to_have_count(2)
+    await expect(page.locator("#paused")).to_be_visible()
+    assert (await page.evaluate("getSelection().toString()")).strip() == "smol"

@@ -68,7 +68,7 @@ async def test_the_page_gives_the_reason_for_a_value_that_the_server_spells_othe
     upstream, caller = await pair("llama.cpp", policy=policy)
     await caller.chat()
     assert upstream.bodies[0]["repeat_penalty"] == 1.25
-    text = re.sub(r"(<[^>]*>)+", " ", (await caller.get("/sampleguard/")).body.decode())
+    text = re.sub(r"(\s*<[^>]*>\s*)+", " ", (await caller.get("/sampleguard/")).body.decode())
     assert "repetition_penalty 1.25 default" in text
 
 

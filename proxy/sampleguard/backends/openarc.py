@@ -83,19 +83,12 @@ class OpenArc(GenAI):
 
     remedies = {
         **GenAI.remedies,
-        "frozen": (
-            'OpenArc samples only if the model\'s generation_config.json has "do_sample": true. '
-            "Add that and load the model again. It also needs a seed with each request, and "
-            "/v1/completions drops the seed unless the policy sets template.bos."
-        ),
+        "frozen": "It needs a seed with each request. /v1/completions drops that, unless the "
+        "model's policy sets template.bos.",
         "model_unloaded": (
-            "Load it again with `openarc load {model}` or POST /openarc/load, or let the proxy do "
-            "it: --reload-unloaded. On a GPU, its memory may stay taken until OpenArc restarts."
+            "Run `openarc load {model}`. A GPU's memory may stay taken until OpenArc restarts."
         ),
-        "stalled": (
-            "Its worker has hung. Run `openarc unload {model} && openarc load {model}`, or let the "
-            "proxy do it: --reload-unloaded. If it is only slow, raise --timeout."
-        ),
+        "stalled": f"Its worker has hung. Run `{_RELOAD}`. If it is only slow, raise --timeout.",
     }
 
     def __init__(self, answers: Answers | None = None, prefix: str | None = None) -> None:
@@ -145,6 +138,9 @@ class OpenArc(GenAI):
             failed=frozenset(name for name, state in states.items() if state == "failed"),
             health_paths=(_STATUS, _READY),
         )
+
+    def reload_command(self, model: str) -> str:
+        return _RELOAD.replace("{model}", shlex.quote(model))
 
     def question(self, model: str) -> Question | None:
         return Question("/openarc/models")
@@ -210,7 +206,7 @@ class OpenArc(GenAI):
             how = f"In config.yaml, put `tool_call_parser: {needs or 'hermes'}` in its load_config"
         if not needs:
             how += " (or qwen35 for Qwen3.5 and later, or gemma4 for Gemma 4)"
-        return f"{problem} {how}. Then run `{_RELOAD.replace('{model}', shlex.quote(model))}`."
+        return f"{problem} {how}. Then run `{self.reload_command(model)}`."
 
     def cautions(self, model: str, *, fails_at_f16: bool) -> list[Caution]:
         loaded = self.listing(model)

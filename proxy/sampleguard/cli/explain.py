@@ -15,31 +15,6 @@ from sampleguard.settings import Kind
 if TYPE_CHECKING:
     from sampleguard.sampling import Plan
 
-_RULES = {
-    "default": "the policy's default",
-    "forced": "forced by the policy",
-    "clamped": "clamped by the policy",
-    "greedy": "greedy, as this server takes it",
-    "random": "random: a fresh seed for each request",
-    "hashed": "hashed to a seed that this server takes",
-    "respelled": "rewritten for this server",
-    "renamed": "renamed for this server",
-    "thinking": "the thinking switch",
-    "budget": "the policy's thinking budget",
-    "template": "repaired for the chat template",
-    "proxy": "done by the proxy",
-    "stop": "so that the proxy can stop the reply",
-    "tool_calls": "this server's tool calls are only right unstreamed",
-    "response_format": "the format is asked for in the system message",
-    "not_enforced": "asked for, and not enforced",
-    "reproducible": "for a reproducible answer",
-    "null": "this server takes no null",
-    "image": "a part that this server would drop or fail on",
-    "image_tag": "an image tag in text would unload the model",
-    "variant": "the model of which this is a variant",
-    "translated": "the server lacks this API",
-    "seed": "so that the seed takes effect",
-}
 _WIDEST_VALUE = 32
 
 
@@ -120,6 +95,7 @@ def _as_json(plan: "Plan") -> dict[str, Any]:
         "changes": [{"field": c.field, "value": c.value, "reason": c.reason} for c in plan.changes],
         "ignored": plan.ignored,
         "facts": [fact._asdict() for fact in summary.facts(profile)],
+        "settings": [each._asdict() for each in summary.settings(profile, plan.request.backend)],
         "advice": summary.advice(profile, plan.request.backend),
     }
 
@@ -137,9 +113,12 @@ def _as_text(plan: "Plan") -> str:
         ("Server", f"{plan.request.backend.name}, by {plan.route.path}"),
     ]
     parts = [columns(about), columns([("Field", "Caller", "Sent", "Rule"), *_rows(plan)])]
-    if facts := summary.facts(plan.request.profile):
+    if settings := summary.settings(plan.request.profile, plan.request.backend):
+        parts.append(columns([("Setting", "Rule", "Value", "When", "From"), *settings]))
+    if facts := [each for each in summary.facts(plan.request.profile) if each.fact != "defaults"]:
         parts.append(columns([("Fact", "Value", "From"), *facts]))
-    parts += map(textwrap.fill, summary.advice(plan.request.profile, plan.request.backend))
+    for line in summary.advice(plan.request.profile, plan.request.backend):
+        parts.append(line if "Run `" in line else textwrap.fill(line))  # A command stays whole.
     if policy.fault:
         parts.append(f"The budget is not used: {policy.fault[1]}.")
     if not policy.name:
@@ -153,9 +132,10 @@ def _as_text(plan: "Plan") -> str:
 
 def _rows(plan: "Plan") -> Iterator[tuple[str, str, str, str]]:
     from sampleguard.sampling.fields import FIELD_OF
+    from sampleguard.sampling.reasons import REASONS
 
     asked, sent = _flat(plan.request.body), _flat(plan.body)
-    rules = {change.field: _RULES.get(change.reason, change.reason) for change in plan.changes}
+    rules = {change.field: REASONS.get(change.reason, change.reason) for change in plan.changes}
     rules |= dict.fromkeys(plan.ignored, "ignored: it has no effect here")
     noted = {change.field: change.value for change in plan.changes}
     fields = asked | sent | rules

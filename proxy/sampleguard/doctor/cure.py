@@ -66,7 +66,7 @@ async def cure(settings: Settings, model: str | None, tokens: int) -> Treatment:
             why = "It is sound" if treatment.sound else "It could not be judged"
             treatment.advice.append(f"{why}, so nothing was changed.")
         elif result.finding and result.finding.symptom == "no_spaces":
-            treatment.advice.append(remedy(settings, backend, request.model, result.finding))
+            treatment.advice.append(remedy(settings, backend, request.model, None, result.finding))
         elif not original:
             treatment.advice += [
                 "Nothing was changed. Start the server with each of these in turn, then with "
@@ -89,8 +89,9 @@ class _Patient:
         model = self.core.monitor.model(self.name)
         if not (request := await self.core.reloads.load_request(model)):
             raise SetupError(
-                f"--cure must load {self.name} again: give --models the server's config file, "
-                "with an entry for this model"
+                f"--cure must load {self.name} again, but {given} has no entry for it"
+                if (given := self.core.settings.models)
+                else f"--cure must load {self.name} again: give --models the server's config file"
             )
         say(
             f"If {self.name} is computed wrongly, it will be loaded again several times, and its "

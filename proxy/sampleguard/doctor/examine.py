@@ -87,7 +87,12 @@ async def examine(
             subject.results[name] = await _run(name, subject, partial(CHECKS[name], subject))
 
     checks = [
-        Check(n, bare.results[n], guarded.results[n], _remedy(core.settings, n, bare, guarded))
+        Check(
+            n,
+            bare.results[n],
+            guarded.results[n],
+            _remedy(core.settings, request, n, bare, guarded),
+        )
         for n in dict.fromkeys([*ESSENTIAL, "sane_output", *computation, *CHECKS])
     ]
     return Report(request.backend, request.model, request.policy.name, checks)
@@ -144,7 +149,9 @@ async def _run(name: str, subject: Subject, check: Callable[[], Awaitable[Result
     return result
 
 
-def _remedy(settings: Settings, name: str, bare: Subject, guarded: Subject) -> str | None:
+def _remedy(
+    settings: Settings, request: Request, name: str, bare: Subject, guarded: Subject
+) -> str | None:
     result, backend = guarded.results[name], guarded.backend
     if result.verdict != "broken":
         fixed = result.verdict == "works" and bare.results[name].verdict == "broken"
@@ -153,7 +160,7 @@ def _remedy(settings: Settings, name: str, bare: Subject, guarded: Subject) -> s
         return "The server hands values straight to a pipeline: use --backend genai."
     kind = _FINDINGS.get(name)
     if finding := result.finding or (kind and Finding(kind, "confirmed", "")):
-        return remedy(settings, backend, guarded.model, finding)
+        return remedy(settings, backend, guarded.model, request.profile, finding)
     if name in backend.apis[CHAT.name]:
         return f"{backend.title} ignores this. Callers are told in X-Sampleguard-Ignored."
     return "No proxy can fix this. Report it to the server's maintainers, with this table."

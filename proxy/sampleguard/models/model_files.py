@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,9 +19,9 @@ from sampleguard.policy.schema import Values
 
 CONFIG = "generation_config.json"
 
-NO_SAMPLING = (
-    f"do_sample is not true in {CONFIG}, so OpenArc can never sample from this model, "
-    'whatever a request says. Put "do_sample": true in that file and load it again.'
+_SET_DO_SAMPLE = (
+    "import json, sys; path = sys.argv[1]; "
+    'json.dump(dict(json.load(open(path, "rb")), do_sample=True), open(path, "w"), indent=2)'
 )
 
 _Read: TypeAlias = Callable[[str], bytes | None]
@@ -57,6 +58,17 @@ def valid_values(given: Json, fields: Iterable[str], origin: str) -> tuple[Json,
         except ValidationError as error:
             warnings.append(f"{field} in {origin} is left out: {error.errors()[0]['msg']}.")
     return values, warnings
+
+
+def how_to_sample(folder: Path | None, reload: str = "") -> str:
+    cause = f'OpenArc can never sample from a model whose {CONFIG} lacks "do_sample": true.'
+    then = f"run `{reload}`" if reload else "unload the model and load it again"
+    if not (folder and reload):
+        return f"{cause} Put that in the file in the model's folder. Then {then}."
+    file = folder.absolute() / CONFIG
+    edit = shlex.join(["python3", "-c", _SET_DO_SAMPLE, str(file)])
+    create = f"""echo '{{"do_sample": true}}' > {shlex.quote(str(file))}"""
+    return f"{cause} Run `{edit if os.path.exists(file) else create} && {reload}`."  # noqa: PTH110
 
 
 def expanded(path: str | Path) -> Path:

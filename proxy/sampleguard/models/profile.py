@@ -21,7 +21,7 @@ from sampleguard.errors import SetupError
 from sampleguard.models import model_files
 from sampleguard.models.chat_template import ChatTemplate, TemplateError
 from sampleguard.models.folders import Folders
-from sampleguard.models.model_files import CONFIG, NO_SAMPLING, ModelFiles, valid_values
+from sampleguard.models.model_files import CONFIG, ModelFiles, valid_values
 from sampleguard.models.template_facts import facts_of
 from sampleguard.policy import NO_POLICY, Library, Policy
 from sampleguard.policy.reading import Document
@@ -30,6 +30,7 @@ from sampleguard.policy.schema import PolicyFile, Values
 from sampleguard.reply.calls.formats import CALL_FORMATS
 from sampleguard.reply.control import tokens_in, tokens_of
 
+RULES = {"defaults": "default", "force": "forced", "clamp": "clamped"}
 FROM_TEMPLATE, FROM_SERVER = "the chat template", "the server"
 
 
@@ -51,6 +52,13 @@ class Profile:
     control_tokens: tuple[str, ...] = ()
     template_kwargs: Json = field(default_factory=dict)
     """Those that the server lays under a request's own."""
+    folder: Path | None = None
+    """Where its files were read."""
+    was_looked_for: bool = False
+    """Whether the operator has said where its files are."""
+    samples: bool = True
+    """False if its files keep this server from sampling."""
+    variant_sources: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @property
     def thinking_was_found(self) -> bool:
@@ -58,7 +66,10 @@ class Profile:
         return self.sources.get("reasoning.when") in (FROM_TEMPLATE, FROM_SERVER)
 
     def variant(self, name: str) -> "Profile | None":
-        return replace(self, policy=self.variants[name]) if name in self.variants else None
+        if name not in self.variants:
+            return None
+        sources = {**self.sources, **self.variant_sources.get(name, {})}
+        return replace(self, policy=self.variants[name], sources=sources)
 
 
 class _Layer(NamedTuple):
@@ -77,8 +88,10 @@ def make_profile(
     if files:
         names = [*told.names, files.name, model, *told.families]
         documents = library.documents_for(model, names)
-        if backend.needs_do_sample and not files.samples:
-            warnings.append(NO_SAMPLING)
+    samples = not (backend.needs_do_sample and files and not files.samples)
+    if not samples:
+        warnings.append(model_files.how_to_sample(folder, backend.reload_command(model)))
+    warnings += library.lost_keys(model, documents)
 
     template, sources = None, {}
     if told.template:  # The server's own is the one that it runs.
@@ -93,11 +106,12 @@ def make_profile(
     policy = _resolve(layers)
     if advice := backend.parser_advice(model, policy.settings.tool_calls):
         warnings.append(advice)
-    variants = {
-        name: _resolve([*layers, _Layer("", _file(variant.model_dump(exclude_unset=True)))])
+    on_top = {
+        name: _Layer(f"the variant {name}", _file(variant.model_dump(exclude_unset=True)))
         for name, variant in policy.settings.variants.items()
         if variant is not None
     }
+    variants = {name: _resolve([*layers, layer]) for name, layer in on_top.items()}
     own = {name for each in documents if library.is_users(each) for name in each.file.variants}
     return Profile(
         policy,
@@ -112,6 +126,10 @@ def make_profile(
         can_think=told.thinks,
         control_tokens=_control_tokens(template, policy),
         template_kwargs=template_kwargs(told.defaults),
+        folder=folder,
+        was_looked_for=bool(folders or policy.settings.model_folder),
+        samples=samples,
+        variant_sources={name: _sources([layer]) for name, layer in on_top.items()},
     )
 
 
@@ -236,6 +254,9 @@ def _sources(layers: list[_Layer]) -> dict[str, str]:
     for source, file, _ in layers:
         for name in (*file.defaults.given, *file.thinking.defaults.given):
             sources[f"defaults.{name}"] = source
+        for mode, rules in (("plain", file), ("thinking", file), ("thinking", file.thinking)):
+            for rule in RULES:
+                sources |= {f"{mode}.{rule}.{name}": source for name in getattr(rules, rule).given}
         for name in file.reasoning.model_fields_set:
             sources[f"reasoning.{name}"] = source
         for name in ("context", "tool_calls"):

@@ -1,10 +1,12 @@
 """A profile in words, for `explain`, the status page and the log."""
 
 import json
+from itertools import product
 from typing import NamedTuple
 
 from sampleguard.backends import Backend
-from sampleguard.models.profile import FROM_SERVER, Profile
+from sampleguard.models.profile import FROM_SERVER, RULES, Profile
+from sampleguard.policy.schema import Values
 
 _THINKS = {
     "never": "never",
@@ -47,16 +49,48 @@ def facts(profile: Profile) -> list[Fact]:
     return found + [Fact("defaults", ", ".join(names), where) for where, names in defaults.items()]
 
 
+class Setting(NamedTuple):
+    field: str
+    rule: str
+    value: str
+    when: str
+    source: str
+
+
+def settings(profile: Profile, backend: Backend) -> list[Setting]:
+    """Each sampling value that is in force. One that is the same in both modes is listed once."""
+    policy, found = profile.policy, dict[Setting, list[str]]()
+    thinks = policy.settings.reasoning.thinks
+    modes = {"plain": "not thinking"} if thinks != "always" else {}
+    modes |= {"thinking": "thinking"} if thinks not in (None, "never") else {}
+    for field, (rule, word), mode in product(Values.model_fields, RULES.items(), modes):
+        rules = getattr(policy, mode)
+        value = getattr(rules, rule).given.get(field)
+        if value is None or (rule != "force" and field in rules.force.given):
+            continue
+        shown = " to ".join(f"{each:.15g}" for each in (value if rule == "clamp" else [value]))
+        if (field, value) in (("temperature", 0), ("top_k", 1)):
+            shown += " (greedy)"
+        elif field in backend.apis["chat"]:
+            shown += " (this server ignores it)"
+        source = profile.sources.get(f"{mode}.{rule}.{field}", "the policy")
+        found.setdefault(Setting(field, word, shown, "", source), []).append(modes[mode])
+    return [
+        each._replace(when="always" if len(when) == len(modes) else when[0])
+        for each, when in found.items()
+    ]
+
+
 def advice(profile: Profile, backend: Backend) -> list[str]:
     """What the operator can do so that more is known."""
-    lines = list(profile.warnings)
+    lines, looked = list(profile.warnings), profile.was_looked_for
     if not (backend.checks_messages or profile.template):
         lines.append(
             "Its chat template is not known, so a rare conversation may still make the server "
-            "fail. Give --models, or `model_folder` in its policy."
+            "fail." + " Give --models, or `model_folder` in its policy." * (not looked)
         )
     if not profile.policy.name and not profile.policy.plain.defaults.given:
-        remedy = "Write" if profile.template else "Give --models, or write"
+        remedy = "Write" if profile.template or looked else "Give --models, or write"
         lines.append(
             f"No sampling defaults are known. {remedy} a policy that extends a bundled one."
         )

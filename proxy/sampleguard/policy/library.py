@@ -12,6 +12,7 @@ from sampleguard.policy.resolved import Policy, resolve
 _PACKAGE = Path(__file__).parents[1]
 _INSTALLED, _IN_CHECKOUT = _PACKAGE / "policies", _PACKAGE.parents[1] / "policies"
 BUNDLED = _INSTALLED if _INSTALLED.is_dir() else _IN_CHECKOUT
+_NAMING = ("match", "family", "unless", "aliases", "extends", "source")
 
 
 class Library:
@@ -46,6 +47,26 @@ class Library:
 
     def is_users(self, document: Document) -> bool:
         return document is self.user.get(document.name)
+
+    def lost_keys(self, model: str, stack: Sequence[Document]) -> list[str]:
+        """A warning for each other file of the user's that matches the model, and is not used."""
+        own = [each for each in stack if self.is_users(each)]
+        written = {key for each in own for key in _keys(each.file.model_dump(exclude_unset=True))}
+        warnings = []
+        for other in self.user.values() if own else ():
+            if any(other is each for each in own) or not _best({"": other}, model):
+                continue
+            chain = (each.file for each in self._chain(other) if self.is_users(each))
+            keys = [key for file in chain for key in _keys(file.model_dump(exclude_unset=True))]
+            if lost := [k for k in dict.fromkeys(keys) if k not in written and k not in _NAMING]:
+                keep = f"add `extends: {other.name}` to {own[0].path.name}"
+                if own[0].parent:
+                    keep = f"copy them, as {own[0].path.name} `extends` another policy already"
+                warnings.append(
+                    f"{own[-1].path.name} takes the place of {other.path.name} for {model}, so "
+                    f"these keys are lost: {', '.join(lost)}. To keep them, {keep}."
+                )
+        return warnings
 
     def _stack(self, document: Document, names: Sequence[str]) -> list[Document]:
         """The file over what it extends; a user's that extends nothing, over the bundled match."""
@@ -140,6 +161,11 @@ def _read_all(paths: Iterable[Path]) -> Mapping[str, Document]:
     if faults:
         raise PolicyError("\n".join(faults))
     return documents
+
+
+def _keys(values: Mapping[str, object]) -> Iterable[str]:
+    for key, value in values.items():
+        yield from (f"{key}.{each}" for each in _keys(value)) if isinstance(value, dict) else [key]
 
 
 def _resolve(documents: Iterable[Document]) -> Policy:

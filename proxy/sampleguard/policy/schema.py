@@ -29,6 +29,7 @@ TopK: TypeAlias = Annotated[int, Field(ge=-1, lt=2**31)]
 Penalty: TypeAlias = Annotated[float, Field(ge=-2, le=2)]
 Repetition: TypeAlias = Annotated[float, Field(gt=0, le=100)]
 Tokens: TypeAlias = Annotated[int, Field(ge=1, lt=2**31)]
+Retries: TypeAlias = Annotated[int, Field(ge=0, le=8)]
 Effort: TypeAlias = Literal["none", "no_think", "minimal", "low", "medium", "high", "xhigh", "max"]
 EFFORTS_OFF = ("none", "no_think")
 Switch: TypeAlias = Literal[
@@ -173,6 +174,8 @@ class Variant(Rules):
     thinking: Rules = Rules()
     reasoning: Reasoning = Reasoning()
     context: Tokens | None = None
+    stop_loops: bool = False
+    retries: Retries = 0
     random_seed: bool | None = None
     reproducible: Literal["exclusive", "pinned"] | None = None
 
@@ -211,7 +214,7 @@ class PolicyFile(Rules):
     """Mend a Markdown divider row that has a stray cell."""
     stop_loops: bool = False
     """End a reply as soon as it loops."""
-    retries: Annotated[int, Field(ge=0, le=8)] = 0
+    retries: Retries = 0
     """How often a reply with a visible fault is sampled again, if none of it has been sent."""
     fails_at_f16: bool = False
     """The model gives NaN at a GPU's default precision: warn when it is loaded that way."""

@@ -9,7 +9,7 @@ from sampleguard.models import summary
 from sampleguard.status.metrics import COUNTERS, Metrics
 from sampleguard.status.recent import Recent
 from sampleguard.upstream.served import UNKNOWN, ServedModel
-from sampleguard.watch.findings import Finding
+from sampleguard.watch.findings import Finding, Kind
 
 _COUNTERS = (
     "requests",
@@ -21,6 +21,12 @@ _COUNTERS = (
     "retries",
     "reloads",
 )
+_TESTS: dict[str, tuple[Kind, ...]] = {
+    "sampling": ("frozen",),
+    "seed": ("seed_ignored",),
+    "recall": ("miscomputed", "degenerate"),
+}
+_RESULTS = {True: "works", False: "broken", None: "untested"}
 
 
 def status(core: Core, metrics: Metrics, recent: Recent) -> Json:
@@ -51,12 +57,14 @@ def status(core: Core, metrics: Metrics, recent: Recent) -> Json:
 def _model(core: Core, model: ServedModel | None) -> Json:
     about: Json = {"listed": bool(model), "state": model and model.state}
     about |= {"policy": None, "facts": [], "advice": [], "findings": []}
+    about |= {"settings": [], "tested": _tested(model)}
     if model:
         about["findings"] = [_finding(model, each) for each in model.load.findings.all()]
     if model and model.name != UNKNOWN:
         profile = core.profiles.at_hand(model)
         about["policy"] = profile.policy.name
         about["facts"] = [fact._asdict() for fact in summary.facts(profile)]
+        about["settings"] = [s._asdict() for s in summary.settings(profile, model.load.backend)]
         about["advice"] = summary.advice(profile, model.load.backend)
     return about
 
@@ -68,8 +76,25 @@ def _finding(model: ServedModel, finding: Finding) -> Json:
         "severity": finding.severity,
         "evidence": finding.evidence,
         "remedy": model.load.findings.remedy(finding),
-        "since": datetime.fromtimestamp(finding.since, UTC).isoformat(timespec="seconds"),
+        "since": _moment(finding.since),
     }
+
+
+def _tested(model: ServedModel | None) -> Json:
+    """What the canary found on this load. Sampling is also broken if the model's files say so."""
+    load = model.load if model and model.is_served else None
+    tested = {}
+    for name, kinds in _TESTS.items():
+        known = [load.canary.tested[k] for k in kinds if load and k in load.canary.tested]
+        works, at = min(known, default=(None, None))
+        if name == "sampling" and works is None and load and load.profile:
+            works = None if load.profile.samples else False
+        tested[name] = {"result": _RESULTS[works], "at": at and _moment(at)}
+    return tested
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 def _counts(metrics: Metrics) -> dict[tuple[str, str], list[Json]]:

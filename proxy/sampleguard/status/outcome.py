@@ -19,6 +19,7 @@ from sampleguard.errors import ApiError
 from sampleguard.events import Change, Event, Note
 from sampleguard.sampling import Plan
 from sampleguard.sampling.fields import FIELD_OF
+from sampleguard.status import explaining
 from sampleguard.status.clients import kind_of_client
 from sampleguard.status.reply_hash import ReplyHash
 
@@ -50,6 +51,10 @@ class Outcome:
     seed_works: bool = True
     changes: tuple[Change, ...] = ()
     ignored: tuple[str, ...] = ()
+    asked: Mapping[str, str] = field(default_factory=dict)
+    """The caller's value for each field that it sent and that may change. It holds no text."""
+    repeatable: str | None = None
+    """Why the same request would get the same reply."""
 
     # The reply.
     server_headers: CIMultiDict[str] | None = None
@@ -76,6 +81,8 @@ class Outcome:
         self.policy = f"{name}; mode={_MODES[plan.mode.thinks]}"
         self.changes, self.ignored = tuple(plan.changes), tuple(plan.ignored)
         self.values, self.seed = sent.sampling.values, sent.sampling.seed
+        self.asked = explaining.callers_values(plan)
+        self.repeatable = explaining.why_repeatable(sent)
 
     def add(self, event: Event) -> None:
         if event.note:

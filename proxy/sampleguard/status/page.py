@@ -2,101 +2,72 @@
 
 import base64
 import hashlib
-from datetime import datetime
+import re
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sampleguard.codec import Json
-from sampleguard.status.markup import Markup, badge, tag
-from sampleguard.status.page_requests import request_rows
+from sampleguard.sampling.draft import show
+from sampleguard.sampling.fields import FIELD_OF
 
-_FRAME = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-_SCRIPT = _FRAME.partition("<script>")[2].partition("</script>")[0]
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+_FOLDER = Path(__file__).with_name("templates")
+_SCRIPT = (_FOLDER / "page.js").read_text(encoding="utf-8")
 _DIGEST = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
 SECURITY_POLICY = (
     f"default-src 'none'; script-src 'sha256-{_DIGEST}'; style-src 'unsafe-inline'; "
     "connect-src 'self'; img-src data:"
 )
 
-_TABLES = (
-    ("requests", "Requests", "{api}, status {code}"),
-    ("changes", "Changed", "{field} ({reason})"),
-    ("repeats", "Repeated prompts", "{outcome} reply"),
-    ("ignored", "Sent, with no effect", "{field}"),
-    ("reply_faults", "Reply faults", "{kind}"),
-    ("retries", "Sampled again", "{kind}"),
-    ("reloads", "Reloads", "{outcome}"),
-    ("errors", "Refused or failed", "{reason}"),
-)
-
 
 def page(status: Json) -> str:
-    up = status["server"]["reachable"]
-    worst_first = sorted(status["models"], key=lambda model: not model["findings"])
-    models = [_model(model, up) for model in worst_first]
-    if not models:
-        models = [tag("section.faint", "The server has named no model yet.")]
-    rows = request_rows(status["recent_requests"], observing=status["mode"] == "observe")
-    text = _FRAME.replace("<!-- status -->", "".join([_server(status), *models]))
-    return text.replace("<!-- requests -->", "".join(rows))
+    return _template().render(status, script=_SCRIPT)
 
 
-def _server(status: Json) -> Markup:
-    server, queue = status["server"], status["queue"]
-    name = " ".join(filter(None, (server["backend"] or "a server", server["version"])))
-    about = f"In front of {name} at {server['url']}. "
-    about += f"{queue['running']} running, {queue['waiting']} waiting."
-    health = ("good", "server is up") if server["reachable"] else ("critical", "server is down")
-    notices = []
-    if status["mode"] == "observe":
-        notices += [_notice("warning", "Observing", "The changes below were only worked out.")]
-    if error := status["policies"]["error"]:
-        notices += [_notice("critical", "Policies not reloaded", error, "The last good ones stay.")]
-    heading = tag("header", tag("h1", "sampleguard"), badge(*health))
-    return tag("div", heading, tag("p.faint", about), *notices)
+@cache
+def _template() -> "Template":
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+    from markupsafe import Markup
 
-
-def _model(model: Json, up: bool) -> Markup:
-    findings = model["findings"]
-    badges = [badge(finding["severity"], finding["kind"]) for finding in findings]
-    if not findings and model["listed"] and up:
-        badges = [badge("good", "no findings") if model["requests"] else badge("faint", "unused")]
-    policy = f"policy {model['policy']}" if model["policy"] else "no policy"
-    about = policy if model["listed"] else "requests for names that the server does not list"
-    notices = (
-        _notice(
-            finding["severity"],
-            f"{finding['kind']}, {finding['level']} since {_when(finding['since'])}",
-            finding["evidence"],
-            f"Remedy: {finding['remedy']}",
-        )
-        for finding in findings
+    jinja = Environment(
+        loader=FileSystemLoader(_FOLDER),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
     )
-    tables = (_table(title, model[key], label) for key, title, label in _TABLES if model[key])
-    heading = tag("header", tag("h2", model["name"]), *badges, tag("span.faint", about))
-    advice = (tag("p.advice.faint", line) for line in model["advice"])
-    counts = tag("div.counts", *_facts(model["facts"]), *tables)
-    return tag("section", heading, *notices, *advice, counts)
+
+    def breakable(name: str, after: str = "/") -> Markup:
+        return Markup("<wbr>").join(re.split(f"(?<=[{after}])", name))
+
+    jinja.globals["values_and_changes"] = _values_and_changes
+    jinja.filters |= {
+        "breakable": breakable,
+        "duration": lambda ms: f"{ms} ms" if ms < 1000 else f"{ms / 1000:,.1f} s",
+        "moment": lambda iso: f"{iso[:10]} {iso[11:16]} UTC",
+        "number": "{:,}".format,
+    }
+    return jinja.get_template("page.html")
 
 
-def _facts(facts: list[Json]) -> list[Markup]:
-    rows = [
-        tag("tr", tag("td", f"{each['fact']}: {each['value']}"), tag("td.source", each["source"]))
-        for each in facts
-    ]
-    return [tag("div", tag("h3", "Known, and from where"), tag("table", *rows))] if rows else []
-
-
-def _when(moment: str) -> str:
-    return f"{datetime.fromisoformat(moment):%Y-%m-%d %H:%M} UTC"
-
-
-def _table(title: str, counts: list[Json], label: str) -> Markup:
-    rows = (
-        tag("tr", tag("td", label.format_map(each)), tag("td", f"{each['count']:,}"))
-        for each in sorted(counts, key=lambda each: -each["count"])
-    )
-    return tag("div", tag("h3", title), tag("table", *rows))
-
-
-def _notice(tone: str, title: str, *lines: str) -> Markup:
-    return tag(f"div.notice.{tone}", tag("strong", title), *(tag("p", line) for line in lines))
+def _values_and_changes(request: Json, observing: bool) -> tuple[list[Json], list[Json]]:
+    """Each sampling value that was sent, with the change that made it, and the other changes."""
+    values = request["values"] | {"seed": "none" if request["seed"] is None else request["seed"]}
+    sent = {
+        name: {"field": name, "sent": show(value), "reason": "caller", "why": None}
+        for name, value in values.items()
+    }
+    others = []
+    for each in request["explained"]:
+        name = FIELD_OF.get(each["field"])  # A change names a field as the server spells it.
+        if not observing and name in sent and each["sent"] == sent[name]["sent"]:
+            sent[name] = each | {"field": name}
+        else:
+            others.append(each)
+    if request["retries"] or request["seed"] is None:
+        sent["seed"] |= {"reason": "the last try's" if request["retries"] else "", "why": None}
+    return list(sent.values()), others

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from sampleguard.codec import Json
 from sampleguard.events import Change
+from sampleguard.status.explaining import explained
 from sampleguard.status.outcome import Outcome
 
 KEPT = 100
@@ -26,6 +27,8 @@ class _Ended(Struct, frozen=True, gc=False):
     values: Mapping[str, float]
     changes: Sequence[Change]
     reply: int | None
+    asked: Mapping[str, str]
+    repeatable: str | None
 
 
 class Recent:
@@ -35,7 +38,8 @@ class Recent:
     def add(self, outcome: Outcome, line: Json) -> None:
         reply = outcome.reply.value() if outcome.status == 200 and not outcome.error else None
         began = time.time() - line["ms"] / 1000
-        self._ended.appendleft(_Ended(began, line, outcome.values, outcome.changes, reply))
+        told = outcome.values, outcome.changes, reply, outcome.asked, outcome.repeatable
+        self._ended.appendleft(_Ended(began, line, *told))
 
     def as_json(self) -> list[Json]:
         """The request that ended last comes first."""
@@ -50,6 +54,9 @@ class Recent:
                 "time": datetime.fromtimestamp(each.began, UTC).isoformat(timespec="seconds"),
                 "values": dict(each.values),
                 "changes": [asdict(change) for change in each.changes],
+                "explained": explained(each.changes, each.asked),
+                "repeatable": each.repeatable,
+                "tokens_per_second": _speed(each.line),
                 "identical_to": [
                     other
                     for other in alike.get((each.line["model"], each.reply), ())
@@ -58,3 +65,11 @@ class Recent:
             }
             for each in self._ended
         ]
+
+
+def _speed(line: Json) -> float | None:
+    """From the first token, or from the end of the wait if the reply came whole."""
+    streamed = "first_token_ms" in line
+    tokens, ms = line["tokens"] - streamed, line["ms"] - line.get("first_token_ms", line["wait_ms"])
+    generated = tokens > 0 and ms > 0 and line.get("replay") != "hit"
+    return round(tokens * 1000 / ms, 1) if generated else None

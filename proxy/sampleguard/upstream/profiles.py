@@ -153,6 +153,8 @@ def _log(model: ServedModel, profile: Profile) -> None:
             remedy=(
                 "If it is a known model under another name, save the two lines "
                 f"`match: {model.name}` and `extends: NAME` as a .yaml file in the --policies "
-                "folder. `sampleguard policy list` has the names. Or give --models."
+                "folder. `sampleguard policy list` has the names."
+                + " Or give --models."
+                * (not profile.was_looked_for)
             ),
         )

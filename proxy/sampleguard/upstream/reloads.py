@@ -69,7 +69,8 @@ class Reloads:
     async def _recover(self, model: ServedModel) -> None:
         recovery, name = model.recovery, model.name
         if not (request := await self.load_request(model)):
-            remedy = "Give the server's config file to --models, or load it through the proxy."
+            how = "Add it to the config file in" if self._folders else "Give the config file to"
+            remedy = f"{how} --models, or load it through the proxy."
             log.error("not reloaded: its load request is unknown", model=name, remedy=remedy)
             return
         if time.monotonic() - recovery.last_attempt > LONGEST_PAUSE:

@@ -22,7 +22,6 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
 from typing import Literal, Protocol, TypeAlias
 
 import structlog
@@ -61,7 +60,7 @@ class Load:
     def __init__(self, name: str, backend: Backend, settings: Settings) -> None:
         self.backend = backend
         """The server as it was when it listed this load."""
-        self.findings = Findings(name, partial(remedy, settings, backend, name))
+        self.findings = Findings(name, lambda it: remedy(settings, backend, name, self.profile, it))
         self.canary = Schedule()
         self.passive = PassiveDetector(self.findings, self.canary.suspect)
         self.thinks: dict[bool | None, bool | None] = {}

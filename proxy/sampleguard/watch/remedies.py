@@ -1,12 +1,14 @@
 """What to do about a finding. That depends on the server, the device and what was seen."""
 
+import json
 import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from sampleguard.backends import Backend
-from sampleguard.models.model_files import expanded
+from sampleguard.models.model_files import expanded, how_to_sample
+from sampleguard.models.profile import Profile
 from sampleguard.settings import RECALL_TOKENS, Settings
 from sampleguard.watch.findings import Finding, Symptom
 
@@ -50,9 +52,18 @@ _RAISE_PRECISION = "Run the model at a higher precision."
 _OTHER_CAUSES = "update the server and the driver, then try another conversion of the model."
 
 
-def remedy(settings: Settings, backend: Backend, model: str, finding: Finding) -> str:
+def remedy(
+    settings: Settings, backend: Backend, model: str, profile: Profile | None, finding: Finding
+) -> str:
     symptom = finding.symptom
     steps = [] if finding.seeded else [_UNSEEDED]
+    if finding.kind == "frozen" and backend.needs_do_sample:
+        folder = profile.folder if profile else None
+        if not (profile and folder and profile.samples):
+            return " ".join([*steps, how_to_sample(folder, backend.reload_command(model))])
+        steps.append(
+            f"If its files changed since it was loaded, run `{backend.reload_command(model)}`."
+        )
     if symptom:
         steps.append(_FIRST_STEP[symptom])
     if finding.kind == "degenerate":
@@ -62,6 +73,15 @@ def remedy(settings: Settings, backend: Backend, model: str, finding: Finding) -
         steps.append(usual.replace("{model}", shlex.quote(model)))
     elif symptom != "no_spaces":
         steps.append(_cure(settings, backend, model, finding.tokens))
+    if finding.kind in ("model_unloaded", "stalled") and backend.load_path:
+        steps += (
+            [] if settings.reload_unloaded else ["With --reload-unloaded, the proxy does this."]
+        )
+    if any("model's policy" in step for step in steps):
+        where = (
+            settings.policies.absolute() if settings.policies else "a folder given to --policies"
+        )
+        steps.append(f"Its policy is a .yaml file in {where}, with `match: {json.dumps(model)}`.")
     return " ".join(steps)
 
 
