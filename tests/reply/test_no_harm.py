@@ -148,3 +148,9 @@ async def test_a_hermes_model_that_thinks_is_held_there_and_the_log_says_so(pair
         assert await ask(caller, streamed, tools=BASH) == ("", RUNS_LS, "tool_calls")
     assert not any(body["stream"] for body in upstream.bodies)
     assert sum("newer OpenArc" in line.get("remedy", "") for line in log) == streamed
+
+
+async def test_a_tool_that_would_break_openarcs_stream_is_sent_unstreamed(pair, streamed):
+    upstream, caller = await pair("openarc", QWEN)
+    await caller.chat(stream=streamed, tools=offer({"bash": "any"}))
+    assert not upstream.bodies[0].get("stream")
