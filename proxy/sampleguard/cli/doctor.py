@@ -34,7 +34,7 @@ def doctor(
     policies
         A folder of policy files, laid over the bundled ones.
     models
-        A folder of model folders, or OpenArc's config file.
+        OpenArc's folder, its config file or OVMS's, or a folder of model folders.
     upstream_key
         The server's API key.
     json

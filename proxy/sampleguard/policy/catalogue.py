@@ -1,6 +1,7 @@
 """The library and its file format, written out for people and for editors."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 
 from sampleguard.policy.library import Library
@@ -11,15 +12,15 @@ from sampleguard.policy.schema import PolicyFile, Rules
 _PREFACE = """\
 # Bundled policies
 
-This page is the output of `sampleguard policy list --markdown`. [Policies](policies.md) says how
-names are matched and how to change a value. `sampleguard explain MODEL` shows what one name gets.
+This is the output of `sampleguard policy list --markdown`. [Policies](policies.md) says how names
+are matched, and `sampleguard explain MODEL` shows all that one model gets.
 
-A source is grade A if it is the publisher's own text or a verbatim copy, B if it is a reputable
+A source is A if it is the publisher's own text or a verbatim copy, B if it is a reputable
 second-hand table, and C if it is known only through quotations. Where a source gives no value, the
-policy gives none, and the server's own applies.
+server's own applies.
 
-| Policy | Names | Thinks | Defaults | Variants | Source |
-|---|---|---|---|---|---|
+| Policy | Thinks | Defaults | Source |
+|---|---|---|---|
 """
 
 
@@ -42,11 +43,9 @@ def as_markdown(library: Library) -> str:
     rows = (
         (
             f"`{document.name}`",
-            _names(document),
-            _thinking(policy),
+            policy.settings.reasoning.thinks or "?",
             _defaults(policy),
-            ", ".join(f"`{name}`" for name, each in policy.settings.variants.items() if each),
-            policy.settings.source or "",
+            re.sub(r"\([^()]*grade (\w)\)", r"(\1)", policy.settings.source or ""),
         )
         for document, policy in _entries(library, library.bundled)
     )
@@ -66,25 +65,16 @@ def _patterns(document: Document) -> list[str]:
     return [*document.file.family, *document.file.match]
 
 
-def _names(document: Document) -> str:
-    names = ", ".join(f"`{pattern}`" for pattern in _patterns(document))
-    return f"{names}; not {', '.join(document.file.unless)}" if document.file.unless else names
-
-
-def _thinking(policy: Policy) -> str:
-    reasoning = policy.settings.reasoning
-    if reasoning.thinks in (None, "never"):
-        return reasoning.thinks or "not known"
-    switch = "" if reasoning.thinks == "always" else f", switch `{reasoning.switch}`"
-    form = "own delimiters" if reasoning.delimiters else f"format `{reasoning.format}`"
-    return f"{reasoning.thinks}, {form}{switch}"
-
-
 def _defaults(policy: Policy) -> str:
     plain, thinking = _values(policy.plain), _values(policy.thinking)
-    return plain if plain == thinking else f"Thinking: {thinking}<br>Otherwise: {plain}"
+    lines = [", ".join(plain) or "none"]
+    if plain != thinking:
+        lines.append(f"Thinking: {', '.join(thinking)}")
+    if variants := [f"`{name}`" for name, each in policy.settings.variants.items() if each]:
+        lines.append(f"Variants: {', '.join(variants)}")
+    return "<br>".join(lines)
 
 
-def _values(rules: Rules) -> str:
-    values = ", ".join(f"{field} {value:g}" for field, value in rules.defaults.given.items())
-    return (values or "none") + ("; warns on greedy" if rules.warn_on_greedy else "")
+def _values(rules: Rules) -> list[str]:
+    values = [f"{field}={value:g}" for field, value in rules.defaults.given.items()]
+    return values + ["warn_on_greedy"] * rules.warn_on_greedy
