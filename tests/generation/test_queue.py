@@ -115,7 +115,7 @@ async def test_when_the_model_goes_its_caller_and_all_waiters_are_told_how_to_lo
     gate.set()
     for answer in [*await calls, await caller.chat(stream=True)]:
         assert (answer.status, answer.error["code"]) == (503, "model_unloaded")
-        assert "/openarc/load" in answer.error["message"]
+        assert "openarc load smol" in answer.error["message"]
     assert len(upstream.bodies) == 1
     assert await caller.findings() == {"model_unloaded": "confirmed"}
 

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 import yaml
 
-from sampleguard.policy import Library, PolicyError
+from sampleguard.policy import Library, PolicyError, schema
 from sampleguard.policy.library import BUNDLED
 from sampleguard.policy.reading import MAX_BYTES
 from tests.support.data import ROOT
@@ -141,3 +141,11 @@ async def test_a_publishers_wish_for_greedy_is_spelled_safely(pair):
     upstream, caller = await pair("openarc", "granite-4.0-h-micro")
     await caller.chat()
     assert upstream.bodies == [caller.body(temperature=1, top_k=1)]
+
+
+def test_policies_share_no_section_that_a_thread_could_be_copying():
+    """pydantic copies a default for each file, while reading a section adds to what it holds."""
+    sections = [each for each in vars(schema).values() if isinstance(each, type(schema.Section))]
+    defaults = [field.default for each in sections[1:] for field in each.model_fields.values()]
+    assert len(defaults) > 50
+    assert not any(isinstance(each, schema.Section) for each in defaults)

@@ -118,6 +118,9 @@ def each_line(mark):
 QUOTATIONS = [
     each_line("> "),
     each_line("  > > "),
+    each_line("- > "),
+    each_line("12. * > "),
+    *(f" {tags}".format for tags in ("<code>{}</code>", "<!-- {} -->", "<pre>{}</pre>")),
     lambda text: "\n" + each_line("    ")(text),
     "\n````\n{}\n````\n".format,
     "\n~~~xml\n{}\n~~~\n".format,

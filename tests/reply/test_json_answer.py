@@ -79,4 +79,5 @@ async def test_a_server_that_enforces_the_schema_is_left_alone(pair, kind):
     upstream, caller = await pair(kind, script=says(*text))
     assert (await caller.chat(response_format=wanted)).content == text
     assert upstream.bodies[0]["response_format"] == wanted
-    assert upstream.bodies[0]["messages"] == caller.body()["messages"]
+    shown_the_schema = kind == "ovms"
+    assert upstream.bodies[0]["messages"][shown_the_schema:] == caller.body()["messages"]

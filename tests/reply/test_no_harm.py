@@ -59,6 +59,12 @@ async def test_a_closed_quotation_does_not_hide_a_call(pair, streamed, prose, ga
     assert await ask(caller, streamed, tools=BASH) == (prose, RUNS_LS, "tool_calls")
 
 
+@pytest.mark.parametrize("quotation", ["> Run it.", f"> {LS}", f'It says "{LS}".'])
+async def test_a_quotation_that_has_ended_does_not_hide_a_call(pair, streamed, quotation):
+    _, caller = await pair(model=QWEN, script=says(*quotation, "\n\n", *LS, "\nDone."))
+    assert (await ask(caller, streamed, tools=BASH))[1] == RUNS_LS
+
+
 async def test_indented_code_after_the_thinking_keeps_its_indent(pair, streamed):
     _, caller = await pair(model="Qwen3-8B", script=says(*"<think>Hm.</think>\n\n    x = 1\n"))
     assert (await caller.chat(stream=streamed)).parts() == ("Hm.", "    x = 1\n", "stop")
@@ -150,7 +156,9 @@ async def test_a_hermes_model_that_thinks_is_held_there_and_the_log_says_so(pair
     assert sum("newer OpenArc" in line.get("remedy", "") for line in log) == streamed
 
 
-async def test_a_tool_that_would_break_openarcs_stream_is_sent_unstreamed(pair, streamed):
-    upstream, caller = await pair("openarc", QWEN)
-    await caller.chat(stream=streamed, tools=offer({"bash": "any"}))
+@pytest.mark.parametrize("model", [QWEN, "qwen3.8-27b"])
+@pytest.mark.parametrize("schema", ["any", {"properties": {"x": True}}, {"properties": ["x"]}])
+async def test_a_tool_that_would_break_openarcs_stream_is_unstreamed(pair, streamed, model, schema):
+    upstream, caller = await pair("openarc", model)
+    await caller.chat(stream=streamed, tools=offer({"bash": schema}))
     assert not upstream.bodies[0].get("stream")

@@ -166,6 +166,19 @@ async def test_a_crowd_of_large_bodies_is_answered_in_turn(pair, zipped):
     assert [answer.status for answer in answers] == [200] * 12
 
 
+async def test_a_large_body_that_waits_is_not_passed_by_later_ones(pair):
+    gate = asyncio.Event()
+    upstream, caller = await pair(script=gated(gate), max_total_body_mib=10)
+    calls = []
+    for seed, size in enumerate((2, 7, 2)):
+        data = padded(caller, size * MIB, seed=seed)
+        calls.append(asyncio.create_task(post(caller, data, zipped=False)))
+        await until(lambda: upstream.busy + waiting(caller) == len(calls))
+    assert upstream.busy == 1
+    gate.set()
+    assert [answer.status for answer in await asyncio.gather(*calls)] == [200] * 3
+
+
 async def test_a_body_over_the_total_fits_alone_and_beside_small_ones(pair):
     gate = asyncio.Event()
     upstream, caller = await pair(script=gated(gate), max_body_mib=4, max_total_body_mib=1)

@@ -54,6 +54,20 @@ async def test_costly_requests_leave_a_thread_for_others(pair, tmp_path, renders
         each.cancel()
 
 
+async def test_two_costly_callers_do_not_hold_up_a_photograph(server, proxy, tmp_path, renders):
+    write_model(tmp_path / "smol", "gemma4")
+    upstream = await server("openarc")
+    upstream.openarc.details = {"model_type": "vlm"}
+    caller = await proxy(upstream, models=tmp_path)
+    photograph = image_part(data_url(image_bytes(size=(1920, 1080))))
+    crowd = [asyncio.create_task(caller.chat(each, messages=MANY)) for each in (BATCH, CHAT)]
+    await until(lambda: renders.count(len(MANY)) == 2)
+    answer = await caller.chat(messages=[{"role": "user", "content": [photograph]}])
+    assert (answer.status, any(each.done() for each in crowd)) == (200, False)
+    for each in crowd:
+        each.cancel()
+
+
 async def test_time_that_others_took_is_not_counted_against_a_render(pair, tmp_path, monkeypatch):
     write_model(tmp_path / "smol", "qwen3")
     _, caller = await pair("openarc", models=tmp_path)
@@ -75,18 +89,19 @@ async def test_a_long_conversation_is_not_rendered_for_each_repair(pair, tmp_pat
     assert sum(size > 1000 for size in renders) == 2
 
 
-async def refer(caller, times, made_by, asked_by):
+async def refer(caller, times, made_by, asked_by, **more):
     asked = {"model": "smol", "input": "Hi"}
     made = await caller.post("/v1/responses", asked, headers={"Authorization": made_by})
-    items = [{"type": "item_reference", "id": made.json["output"][0]["id"]}] * times
+    items = [{"type": "item_reference", "id": made.json["output"][0]["id"], **more}] * times
     asked["input"] = [*HI, *items, *HI]
     return await caller.post("/v1/responses", asked, headers={"Authorization": asked_by})
 
 
 @pytest.mark.parametrize(("times", "status"), [(3, 200), (1000, 413)])
-async def test_what_a_request_refers_to_counts_towards_its_size(pair, times, status):
+@pytest.mark.parametrize("more", [{}, {"role": "assistant"}])
+async def test_what_a_request_refers_to_counts_towards_its_size(pair, times, status, more):
     _, caller = await pair("openarc", script=says("sock " * 40_000))
-    assert (await refer(caller, times, "Bearer a", "Bearer a")).status == status
+    assert (await refer(caller, times, "Bearer a", "Bearer a", **more)).status == status
 
 
 async def test_an_answer_cannot_be_referred_to_under_another_key(pair):
@@ -147,6 +162,23 @@ async def test_callers_take_turns_each_in_its_own_order(pair, other):
     rows = (await caller.get("/sampleguard/status")).json["recent_requests"]
     behind = {row["seed"]: row["behind"] for row in rows}
     assert (behind[1], behind[101]) == ([], [first.headers["X-Sampleguard-Request-Id"]])
+
+
+async def test_a_request_to_another_model_does_not_undo_the_turns(server, proxy):
+    held = gated(gate := asyncio.Event(), counting())
+
+    async def script(body):
+        return await held(body) if body["model"] == "smol" else says("A")(body)
+
+    caller = await proxy(upstream := await server("openarc", ["smol", "other"], script))
+    batch = await queued(caller, BATCH, range(1, 6))
+    for _ in range(8):
+        await caller.chat(BATCH, model="other")
+    chat = await queued(caller, CHAT, [101])
+    gate.set()
+    await asyncio.gather(*batch, *chat)
+    seeds = [body["seed"] for body in upstream.bodies if body["model"] == "smol"]
+    assert seeds == [1, 101, 2, 3, 4, 5]
 
 
 async def test_a_batch_that_fills_the_queue_does_not_shut_others_out(pair):

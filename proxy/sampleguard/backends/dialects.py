@@ -45,6 +45,9 @@ class Replies:
         """Whether the server itself takes this request to turn thinking off."""
         return False
 
+    def can_stream_with(self, tools: object) -> bool:
+        return True
+
     def parser_advice(self, model: str, call_format: str | None) -> str | None:
         """What to tell the operator, if the server cannot parse this model's tool calls."""
         return None

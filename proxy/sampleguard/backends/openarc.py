@@ -192,6 +192,17 @@ class OpenArc(GenAI):
     def thinking_is_off(self, body: Json) -> bool:
         return not template_kwargs(body).get("enable_thinking", not forces_call(body))
 
+    def can_stream_with(self, tools: object) -> bool:
+        """Its stream parser raises on any other shape, even a valid schema such as `true`."""
+        for tool in as_objects(tools):
+            function = as_object(tool.get("function"))
+            parameters = function.get("parameters") or {}
+            properties = as_object(parameters).get("properties") or {}
+            objects = [parameters, properties, *as_object(properties).values()]
+            if not as_text(function.get("name")) or any(type(each) is not dict for each in objects):
+                return False
+        return True
+
     def parser_advice(self, model: str, call_format: str | None) -> str | None:
         has = self.listing(model).dialect
         needs = OPENARC_PARSER_FOR.get(call_format, "hermes") if call_format else None

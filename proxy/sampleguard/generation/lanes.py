@@ -1,7 +1,7 @@
 """Threads for work whose cost a caller controls, shared so that no caller can take them all.
 
 A job starts in a lane with a small allowance of CPU time. If it overruns that, it starts again in
-the slow lane, so it never holds up quick jobs for long. Each lane runs one job at a time for each
+the next lane, so it never holds up quicker jobs for long. Each lane runs one job at a time for each
 caller. A job whose caller leaves is stopped at its next check.
 """
 
@@ -20,15 +20,17 @@ T = TypeVar("T")
 
 
 class Lane:
-    def __init__(self, threads: int, seconds: float) -> None:
+    def __init__(self, threads: int, seconds: float, then: "Lane | None" = None) -> None:
         self._threads = ThreadPoolExecutor(threads)
-        self._seconds = seconds
+        self._seconds, self._then = seconds, then
         self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     async def run(self, caller: Hashable, work: Callable[[], T]) -> T:
+        if not self._then:
+            return await self._run(caller, work)
         with contextlib.suppress(cpu.OverAllowance):
             return await self._run(caller, work)
-        return await SLOW._run(caller, work)
+        return await self._then.run(caller, work)
 
     async def _run(self, caller: Hashable, work: Callable[[], T]) -> T:
         allowance, loop = cpu.Allowance(self._seconds), asyncio.get_running_loop()
@@ -53,7 +55,9 @@ class Lane:
             allowance.seconds = -math.inf
 
 
-QUICK = Lane(2, 0.05)
-LARGE_BODIES = Lane(1, 0.25)
-"""Work on a large body makes copies of it, so this has one thread."""
 SLOW = Lane(2, math.inf)
+_MIDDLE = Lane(2, 1, then=SLOW)
+"""A photograph or an agent's conversation, which should not wait behind work of many seconds."""
+QUICK = Lane(2, 0.05, then=_MIDDLE)
+LARGE_BODIES = Lane(1, 0.25, then=_MIDDLE)
+"""Work on a large body makes copies of it, so this has one thread."""

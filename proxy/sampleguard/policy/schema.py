@@ -96,11 +96,11 @@ class Bounds(Section):
 
 
 class Rules(Section):
-    defaults: Values = Values()
+    defaults: Values = Field(default_factory=Values)
     """Used when the caller gives none."""
-    force: Values = Values()
+    force: Values = Field(default_factory=Values)
     """Used whatever the caller gives."""
-    clamp: Bounds = Bounds()
+    clamp: Bounds = Field(default_factory=Bounds)
     """[lowest, highest] for the caller's values and for the defaults."""
     warn_on_greedy: bool = False
     """The publisher advises against greedy decoding: log that once."""
@@ -171,8 +171,8 @@ class Template(Section):
 class Variant(Rules):
     """Laid over the whole policy, for requests that name MODEL:VARIANT."""
 
-    thinking: Rules = Rules()
-    reasoning: Reasoning = Reasoning()
+    thinking: Rules = Field(default_factory=Rules)
+    reasoning: Reasoning = Field(default_factory=Reasoning)
     context: Tokens | None = None
     stop_loops: bool = False
     retries: Retries = 0
@@ -203,10 +203,10 @@ class PolicyFile(Rules):
     """Presets by name, each served as MODEL:NAME. A null takes one away."""
     list_variants: bool = False
     """List the bundled variants in /v1/models too. Your own are always listed."""
-    thinking: Rules = Rules()
+    thinking: Rules = Field(default_factory=Rules)
     """Laid over defaults, force and clamp when the model thinks."""
-    reasoning: Reasoning = Reasoning()
-    template: Template = Template()
+    reasoning: Reasoning = Field(default_factory=Reasoning)
+    template: Template = Field(default_factory=Template)
     """What the chat template needs, for when the template itself is not at hand."""
     tool_calls: CallFormatName | None = None
     """How it writes a tool call. The chat template's own way comes before a bundled policy's."""

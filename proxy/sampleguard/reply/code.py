@@ -9,7 +9,10 @@ _MARKS = rf"\n\\{''.join([*_PAIRS, *_PAIRS.values()])}"
 _PIECES = re.compile(rf"`+|~+|[{_MARKS}]|[^`~{_MARKS}]+")
 _MAY_MATTER = re.compile(rf"[`~{_MARKS}]").search
 _BEFORE_A_QUOTATION = frozenset(["", *" \t\n([{=:,*_"])
-_OPENS_A_QUOTATION = ("'", "\u2018", "<blockquote>", "<pre>", "<code>", "<q>", "<!--")
+_SINGLE_MARKS = ("'", "\u2018")
+_QUOTING_TAGS = ("<blockquote>", "<pre>", "<code>", "<q>", "<!--")
+_BLOCK_QUOTE = re.compile(r"(?:(?:[-*+]|\d+[.)])[ \t]+)*>")
+_KEPT = 16
 _LONGEST_RUN = 64
 
 
@@ -30,10 +33,13 @@ class Code:
         self._closing_mark = ""
         """The mark that would end the quotation that is open."""
         self._quotation_on_line = False
-        self._line_end = ""
-        """The last few characters of this line."""
-        self.in_block_quote = False
-        self._after_an_opening = False
+        self._line_start = self._line_end = ""
+        """The first few characters of this line after its indent, and the last few."""
+        self._line_before = ""
+        """How the last line with text ended."""
+        self._after_block_quote = False
+        self.has_quoted = False
+        """Whether markup was quoted in this paragraph. The rest of it may stand on later lines."""
 
     @property
     def inside(self) -> bool:
@@ -45,13 +51,19 @@ class Code:
     def quoted(self) -> bool:
         """Whether it follows an opening quotation mark on its line, or is in an indented block."""
         end = self._line_end
-        single = end[-1:] in ("'", "\u2018") and end[-2:-1] in _BEFORE_A_QUOTATION
-        return self._quotation_on_line or single or self._indented
+        single = end[-1:] in _SINGLE_MARKS and end[-2:-1] in _BEFORE_A_QUOTATION
+        tagged = end.rstrip().endswith(_QUOTING_TAGS)
+        return self._quotation_on_line or single or tagged or self._indented
+
+    @property
+    def in_block_quote(self) -> bool:
+        return bool(_BLOCK_QUOTE.match(self._line_start))
 
     @property
     def in_doubt(self) -> bool:
         """Whether a quotation from an earlier line may go on."""
-        return bool(self._closing_mark) or self._after_an_opening
+        opened = self._line_before.endswith(_SINGLE_MARKS + _QUOTING_TAGS)
+        return bool(self._closing_mark) or opened or self._after_block_quote
 
     @property
     def after_space(self) -> bool:
@@ -67,7 +79,7 @@ class Code:
 
     def feed(self, text: str) -> None:
         if not (self._run or self._indent is not None or _MAY_MATTER(text)):
-            self._line_end = (self._line_end + text)[-16:]
+            self._add_to_line(text)
             return
         for piece in _PIECES.findall(text):
             if piece[0] != self._run[:1]:
@@ -85,10 +97,14 @@ class Code:
                 self._indent += len(piece[: len(piece) - len(solid)].replace("\t", "    "))
                 self._indented = self._may_indent and self._indent >= 4
                 self._indent = None if solid else self._indent
-                self.in_block_quote = solid.startswith(">")
             if piece != "\n":
                 escaped = piece == "\\" and self._line_end.endswith("\\")
-                self._line_end = (self._line_end + ("/" if escaped else piece))[-16:]
+                self._add_to_line("/" if escaped else piece)
+
+    def _add_to_line(self, text: str) -> None:
+        self._line_end = (self._line_end + text)[-_KEPT:]
+        if len(self._line_start) < _KEPT:
+            self._line_start = (self._line_start + text).lstrip()[:_KEPT]
 
     def _see_mark(self, mark: str) -> None:
         before = self._line_end[-1:]
@@ -105,10 +121,12 @@ class Code:
         self._in_block = bool(self._opener)
         self._may_indent = self._indented or self._indent is not None
         if self._indent is None:
-            opens = self._line_end.rstrip().endswith(_OPENS_A_QUOTATION)
-            self._after_an_opening = self.in_block_quote or opens
-        self._indent, self._line_end = 0, ""
-        self._indented = self._quotation_on_line = self.in_block_quote = False
+            self._line_before = self._line_end.rstrip()
+        else:
+            self.has_quoted = False
+        self._after_block_quote = self.in_block_quote
+        self._indent, self._line_start, self._line_end = 0, "", ""
+        self._indented = self._quotation_on_line = False
 
     def _end_run(self, following: str) -> None:
         run, self._run = self._run, ""

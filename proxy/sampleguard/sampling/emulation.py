@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sampleguard.apis import CHAT
 from sampleguard.apis.chat_body import offers_tools
 from sampleguard.backends.genai import has_tokens
-from sampleguard.codec import as_object, as_text
+from sampleguard.codec import as_text
 from sampleguard.errors import refusal
 from sampleguard.sampling import json_mode, values
 from sampleguard.sampling.draft import Draft
@@ -148,24 +148,19 @@ def _is_text(prompt: object) -> bool:
     return all(isinstance(each, str) for each in (prompt if isinstance(prompt, list) else [prompt]))
 
 
-def _are_plain(tools: list[Any]) -> bool:
-    """OpenArc's stream parser raises on any other shape."""
-    functions = (as_object(as_object(tool).get("function")) for tool in tools)
-    return all(
-        as_text(f.get("name")) and type(f.get("parameters") or {}) is dict for f in functions
-    )
-
-
 def _streaming(draft: Draft, *, wanted: bool, needed_for: str | None, pinned: bool) -> None:
     """Decide whether the server is asked for a stream. The proxy needs one to end a reply early."""
     body, backend = draft.body, draft.backend
     can_stream = not any(body.get(field) for field in backend.not_in_stream)
     dialect = backend.dialect(backend.own_name(as_text(body.get("model"))))
-    if offers_tools(body) and draft.policy.settings.tool_calls in dialect.destroys_streamed:
+    if offers_tools(body) and not backend.can_stream_with(body["tools"]):
+        if wanted:
+            draft.put("stream", False, "tool_calls")
+    elif offers_tools(body) and draft.policy.settings.tool_calls in dialect.destroys_streamed:
         # Such a server sends all that it takes for reasoning untouched, calls included.
         never_thinks = draft.policy.settings.reasoning.thinks == "never"
         raw = never_thinks and draft.policy.settings.tool_calls and dialect.assumes_thinking
-        as_stream = bool(raw) and not backend.thinking_is_off(body) and _are_plain(body["tools"])
+        as_stream = bool(raw) and not backend.thinking_is_off(body)
         if wanted != as_stream:
             draft.put("stream", as_stream, "tool_calls")
     elif needed_for and can_stream and (not wanted or pinned):

@@ -8,9 +8,9 @@ that is held for it. The charge stands until the request ends.
 A request whose charge is over 1 MiB is large. Large ones may not use the last fifth of the total,
 so they cannot shut out small ones. Large bodies are decoded one at a time.
 
-A body is read on only while all that it announced would fit. Otherwise it waits. If all the bodies
-of its class are waiting, none can make room, so the biggest goes on and exceeds the total. Any
-body within the limits is therefore served in the end.
+A body is read on only while all that it announced would fit. Otherwise it waits, and so do later
+large ones that have hardly begun. If all the bodies of its class are waiting, none can make room,
+so one goes on and exceeds the total. Any body within the limits is therefore served in the end.
 """
 
 import asyncio
@@ -55,6 +55,9 @@ class Bodies:
     def fits(self, body: "Body", charge: int) -> bool:
         more, small, large = charge - body.charge, self._held[False], self._held[True]
         if body.large:
+            earlier = (each.large and each.deadline < body.deadline for each in self._waiting)
+            if body.charge <= LARGE and any(earlier):
+                return False
             return small + large + more <= self._limit - self._reserve
         return small + more <= max(self._reserve, self._limit - large)
 
@@ -74,6 +77,7 @@ class Bodies:
                 raise ApiError(503, message, code="overloaded", headers=retry) from None
             finally:
                 del self._waiting[body]
+                self._wake_those_that_fit()
 
     def change(self, body: "Body", charge: int, *, large: bool) -> None:
         old, was_large = body.charge, body.large
@@ -97,19 +101,23 @@ class Bodies:
         self.change(body, 0, large=False)
 
     def _wake(self) -> None:
+        self._wake_those_that_fit()
+        for large in (False, True) if self._waiting else ():
+            self._break_deadlock(large)
+
+    def _wake_those_that_fit(self) -> None:
         """Each looks again when it runs, as another may have taken the room by then."""
         for body, (charge, woken) in self._waiting.items():
             if self.fits(body, charge):
                 woken.set()
-        for large in (False, True) if self._waiting else ():
-            self._break_deadlock(large)
 
     def _break_deadlock(self, large: bool) -> None:
         stuck = [b for b, (_, w) in self._waiting.items() if b.large == large and not w.is_set()]
         nobody_runs = sum(each.charge for each in stuck) == self._held[large]
         if stuck and nobody_runs and large not in self._exceeding:
-            self._exceeding[large] = biggest = max(stuck, key=lambda each: each.charge)
-            self._waiting[biggest][1].set()
+            chosen = max(stuck, key=lambda each: (max(each.charge, LARGE), -each.deadline))
+            self._exceeding[large] = chosen
+            self._waiting[chosen][1].set()
 
 
 class Body:

@@ -8,7 +8,7 @@ from typing import ClassVar
 from sampleguard.apis.base import Api, Translation, Writer, is_overflow
 from sampleguard.apis.responses import writers
 from sampleguard.apis.responses.recent import RecentAnswers
-from sampleguard.apis.responses.request import Reading
+from sampleguard.apis.responses.request import Reading, is_reference
 from sampleguard.codec import Json, as_count, as_object, as_objects, as_text
 from sampleguard.errors import ApiError
 from sampleguard.events import Call, Delta, Event, Usage
@@ -33,10 +33,8 @@ class Responses(Api):
         return Translation(self, body, chat.body, chat.ignored, None, chat.item_heads, credentials)
 
     def referred_bytes(self, body: Json, credentials: str) -> int:
-        ids = (
-            as_text(each.get("id")) for each in as_objects(body.get("input")) if "role" not in each
-        )
-        answers = (self._recent.find(credentials, each) for each in ids if each)
+        items = (each for each in as_objects(body.get("input")) if is_reference(each))
+        answers = (self._recent.find(credentials, as_text(each.get("id"))) for each in items)
         return sum(map(sys.getsizeof, filter(None, answers)))
 
     def translated_writer(self, translation: Translation) -> Writer:

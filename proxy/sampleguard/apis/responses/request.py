@@ -101,8 +101,10 @@ class Reading(ChatForm):
         return found
 
     def _read_item(self, item: Node) -> None:
-        kind = item.type or ("message" if "role" in item.fields else "item_reference")
-        if kind == "message":
+        kind = item.type or "message"
+        if is_reference(item.fields):
+            self._read_reference(item)
+        elif kind == "message":
             self._read_message(item)
         elif kind == "reasoning":
             parts = item.children("content") or item.children("summary")
@@ -116,8 +118,6 @@ class Reading(ChatForm):
         elif kind in ("function_call_output", "custom_tool_call_output"):
             parts = item.children("output", "input_text")
             self.result(item.need("call_id", str), list(map(_part, parts)))
-        elif kind == "item_reference":
-            self._read_reference(item)
         elif kind != "additional_tools":
             self.ignore_hosted(item, "input", _HOSTED)
 
@@ -142,6 +142,10 @@ class Reading(ChatForm):
                 "`providerOptions: {openai: {store: false}}`"
             )
         self.assistant("content", answer)
+
+
+def is_reference(item: Json) -> bool:
+    return item["type"] == "item_reference" if item.get("type") else "role" not in item
 
 
 def _part(part: Node) -> Json:

@@ -10,10 +10,9 @@ A ticket is waiting, then running, then gone. The rules:
 """
 
 import asyncio
-import bisect
 import time
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -31,12 +30,17 @@ class Ticket:
     exclusive: bool
     caller: Hashable
     name: str
-    place: tuple[int, int] = (0, 0)
-    """Its round, and how many other tickets its caller had when it came."""
+    round: int = 0
+    """How many rounds from now its turn comes."""
+    rank: int = 0
+    """How many tickets its caller had once it had come. 0 until then."""
     running: bool = False
     decided: asyncio.Event | None = None
     behind: tuple[str, ...] = ()
     """The names of the first few tickets that it waited for."""
+
+    def competes_with(self, other: "Ticket") -> bool:
+        return self.model == other.model or self.exclusive or other.exclusive
 
 
 class Queue:
@@ -45,7 +49,6 @@ class Queue:
         self._waiting: list[Ticket] = []
         self._running: Counter[str] = Counter()
         self._exclusive_runs = False
-        self._round = 0
         self._tickets_of: Counter[Hashable] = Counter()
 
     @property
@@ -68,10 +71,10 @@ class Queue:
 
     async def acquire(self, ticket: Ticket) -> float:
         """Returns the seconds waited. However this ends, `release` the ticket afterwards."""
-        own = [each.place[0] for each in self._waiting if each.caller == ticket.caller]
-        ticket.place = (max([self._round, *own]) + 1, self._tickets_of[ticket.caller])
+        own = (each.round for each in self._rivals(ticket) if each.caller == ticket.caller)
         self._tickets_of[ticket.caller] += 1
-        bisect.insort(self._waiting, ticket, key=attrgetter("place"))
+        ticket.round, ticket.rank = max(own, default=0) + 1, self._tickets_of[ticket.caller]
+        self._waiting.append(ticket)
         self._advance()
         if ticket.running:
             return 0
@@ -86,7 +89,7 @@ class Queue:
         return time.monotonic() - began
 
     def release(self, ticket: Ticket) -> None:
-        if ticket.place[0]:
+        if ticket.rank:
             self._tickets_of[ticket.caller] -= 1
             if not self._tickets_of[ticket.caller]:
                 del self._tickets_of[ticket.caller]
@@ -95,15 +98,15 @@ class Queue:
             if not self._running[ticket.model]:
                 del self._running[ticket.model]
             self._exclusive_runs = False
-            for each in self._waiting:
-                in_its_way = each.model == ticket.model or each.exclusive or ticket.exclusive
-                if in_its_way and len(each.behind) < _MOST_NAMED:
+            for each in self._rivals(ticket):
+                if len(each.behind) < _MOST_NAMED:
                     each.behind += (ticket.name,)
         elif ticket in self._waiting:
             self._waiting.remove(ticket)
         self._advance()
 
     def _advance(self) -> None:
+        self._waiting.sort(key=attrgetter("round", "rank"))
         for ticket in list(self._waiting):
             if self._must_pause(ticket):
                 return
@@ -111,8 +114,12 @@ class Queue:
                 self._waiting.remove(ticket)
                 self._running[ticket.model] += 1
                 self._exclusive_runs, ticket.running = ticket.exclusive, True
-                self._round = max(self._round, ticket.place[0])
+                for each in self._rivals(ticket):
+                    each.round = max(each.round - ticket.round, 0)
                 _decide(ticket)
+
+    def _rivals(self, ticket: Ticket) -> Iterator[Ticket]:
+        return filter(ticket.competes_with, self._waiting)
 
     def _has_room(self, ticket: Ticket) -> bool:
         return not ticket.limit or self._running[ticket.model] < ticket.limit

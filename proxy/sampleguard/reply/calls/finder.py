@@ -79,8 +79,6 @@ class Finder:
         )
         self._code = Code()
         self._begins_answer = True
-        self._has_quoted = False
-        """Whether markup was quoted. The rest of it may stand on later lines."""
         self._gap_is_set = False
         self._gap: list[str] = []
         self._held: list[str] = []
@@ -106,7 +104,7 @@ class Finder:
                 yield from self._delimiter(opener)
                 continue
             if self._is_quoted(opener):
-                self._has_quoted |= not self._code.inside
+                self._code.has_quoted |= not self._code.inside
                 yield from self._text(opener)
                 continue
             cursor = Cursor(text, at, ending, calling.tools, self._begins_answer, start)
@@ -139,7 +137,7 @@ class Finder:
     def _read(self, text: Cursor, opener: str, calls: Found) -> None:
         """Read a call, and if it is in doubt, all that follow it. Raises as a reader does."""
         on_own_line = (self._code.begins_line or self._begins_answer) and not self._code.in_doubt
-        in_doubt = not (self._known and is_tag(opener) and on_own_line) or self._has_quoted
+        in_doubt = not (self._known and is_tag(opener) and on_own_line) or self._code.has_quoted
         while True:
             start, found = text.start, self._readers[opener](text)
             if self._calling.quotes(text.text[start : text.at].strip()):
@@ -179,7 +177,7 @@ class Finder:
         if counts:
             self.thinking = marker == self._calling.thinking[0]
             if not self.thinking:
-                self._code, self._begins_answer, self._has_quoted = Code(), True, False
+                self._code, self._begins_answer = Code(), True
 
     def _text(self, text: str) -> Iterator[str]:
         self._code.feed(text)
