@@ -149,6 +149,7 @@ async def test_an_interrupted_cure_leaves_the_model_as_it_was(sick, sent):
         return models.miscomputed(body)
 
     upstream, line = await sick(F16, fault)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
     with subprocess.Popen([*SAMPLEGUARD, *line], stdout=subprocess.PIPE, text=True) as process:
         await until(lambda: upstream.openarc.operations and upstream.busy)
         process.send_signal(sent)

@@ -1,4 +1,8 @@
-"""A real OpenArc with a vision model and a text model. docs/images-and-context.md says how."""
+"""A real OpenArc, with a text model and a vision model whose image tag is `<image>`.
+
+OPENARC_URL=http://127.0.0.1:8000 OPENARC_VLM=llava OPENARC_LLM=smol OPENARC_MODELS=/models \\
+    pytest tests/real/test_vision.py
+"""
 
 import asyncio
 import os

@@ -6,6 +6,7 @@ from sampleguard.models.chat_template import ChatTemplate, TemplateError
 from sampleguard.models.template_facts import facts_of
 from sampleguard.policy.schema import PolicyFile
 from sampleguard.sampling.conversation import fitting as conversation
+from tests.support.callers import HI
 from tests.support.conversations import ASK, EVERYDAY, TITLE, TOOLS, calls, talk
 from tests.support.templates import renderer, write_model
 
@@ -242,3 +243,22 @@ async def test_a_choice_whose_default_is_not_text(with_files, pair, known):
         "level": {"enum": [1, 2], "description": "How deep. Default: 1"},
         "sort": {"oneOf": [{"type": "string"}], "description": "Default: null"},
     }
+
+
+LIKE_SMOLLM3 = "{{ tools }}{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+
+
+@pytest.mark.parametrize("drops_calls", [True, False])
+async def test_past_calls_that_the_template_would_drop_are_written_out(pair, tmp_path, drops_calls):
+    folder = write_model(tmp_path / "SmolLM3-3B", "qwen3")
+    if drops_calls:
+        (folder / "chat_template.jinja").write_text(LIKE_SMOLLM3)
+    upstream, caller = await pair("openarc", "SmolLM3-3B", models=tmp_path)
+    function = {"name": "note", "arguments": '{"days": 7}'}
+    turn = {"role": "assistant", "content": "On it.", "tool_calls": [{"function": function}]}
+    await caller.chat(messages=[*HI, turn, {"role": "tool", "content": "Done"}])
+    text = 'On it.\n\n<tool_call>\n{"name": "note", "arguments": {"days": 7}}\n</tool_call>'
+    expected = {"role": "assistant", "content": text} if drops_calls else turn
+    assert upstream.bodies[0]["messages"][1] == expected
+    result = upstream.bodies[0]["messages"][2]["content"]
+    assert result == ("<tool_response>\nDone\n</tool_response>" if drops_calls else "Done")

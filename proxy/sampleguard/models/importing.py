@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import yaml
 
 from sampleguard.codec import Json
-from sampleguard.models.model_files import CONFIG, ModelFiles
+from sampleguard.models.model_files import CONFIG, ModelFiles, how_to_sample
 from sampleguard.models.template_facts import facts_of
 from sampleguard.policy.library import Library
 
@@ -39,7 +39,7 @@ def write_policy(files: ModelFiles) -> Imported:
 
 def _defaults(files: ModelFiles, warnings: list[str]) -> Json:
     defaults, invalid = files.defaults()
-    warnings += invalid if files.samples else [*invalid]
+    warnings += invalid if files.samples else [how_to_sample(None), *invalid]
     if not defaults:
         warnings.append("The files give no sampling values. Take `defaults` from the model card.")
     return defaults

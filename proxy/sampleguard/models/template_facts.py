@@ -37,7 +37,9 @@ class Needs:
     rules: Template
     reasoning_keys: tuple[str, ...]
     """The keys under which it reads a past turn's reasoning."""
-    drops_tools: bool
+    drops_tools: bool = False
+    drops_calls: bool = False
+    """It shows tools and their results, but not the model's own past calls."""
 
 
 class _Probe:
@@ -89,12 +91,14 @@ def _reads(name: str, text: str, wanted: Found, *, tag: bool) -> bool:
 def needs_of(template: ChatTemplate) -> Needs:
     render = _Probe(template)
     if not render(_USER):
-        return Needs(Template(), (), drops_tools=False)
+        return Needs(Template(), ())
     keys = tuple(key for key in get_args(ReasoningKey) if _THOUGHT in _with_thought(render, key))
     rules = _rules(render) | ({"reasoning_key": keys[0]} if keys else {})
     offered = (render(_USER, tools=_TOOLS), render(_SYSTEM, _USER, tools=_TOOLS))
     drops_tools = any(offered) and not any(_NAME in prompt for prompt in offered)
-    return Needs(Template.model_validate(rules), keys, drops_tools)
+    past = render(*_tool_turn("call00001"), tools=_TOOLS)
+    drops_calls = _NAME in past and _RESULT in past and "Hull" not in past
+    return Needs(Template.model_validate(rules), keys, drops_tools, drops_calls)
 
 
 def _tool_turn(*ids: str, arguments: Any = None, **more: str) -> list[Json]:

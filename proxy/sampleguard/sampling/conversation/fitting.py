@@ -61,6 +61,8 @@ def fit_template(draft: Draft) -> str | None:
     ):
         pass  # The model's own template will not run.
     elif template:
+        if needs_of(template).drops_calls and draft.policy.settings.tool_calls == "hermes":
+            body["messages"] = repairs.tools_as_hermes(body["messages"])
         body, prompt = _by_rendering(draft, template, body)
         if needs_of(template).drops_tools:
             _report_tools(draft)

@@ -119,15 +119,35 @@ def one_call_a_turn(messages: Messages) -> Messages:
 
 def tools_as_text(messages: Messages) -> Messages:
     """For a template that has no form for calls and results."""
-    repaired = []
-    for each in messages:
-        if calls := as_objects(each.get("tool_calls")):
-            functions = (as_object(call.get("function")) for call in calls)
-            lines = (f"Tool call: {f.get('name')}({f.get('arguments') or ''})" for f in functions)
-            repaired.append(joined([_without(each, "tool_calls"), {"content": "\n".join(lines)}]))
-        else:
-            repaired.append(_result_as_user(each) if each["role"] in _RESULTS else each)
-    return repaired
+    written = _calls_as_text(messages, "Tool call: {}({})".format)
+    return [_result_as_user(each) if each["role"] in _RESULTS else each for each in written]
+
+
+def tools_as_hermes(messages: Messages) -> Messages:
+    """A model that does not see its own past call makes it again and again."""
+
+    def write(name: str, arguments: Any) -> str:
+        given = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        call = f'{{"name": {json.dumps(name)}, "arguments": {given or "{}"}}}'
+        return f"<tool_call>\n{call}\n</tool_call>"
+
+    def marked(result: Json) -> Json:
+        text = text_of(result)
+        tagged = {"content": f"<tool_response>\n{text}\n</tool_response>"}
+        return result | tagged if text and not text.startswith("<tool_response>") else result
+
+    written = _calls_as_text(messages, write)
+    return [marked(each) if each["role"] == "tool" else each for each in written]
+
+
+def _calls_as_text(messages: Messages, write: Callable[[Any, Any], str]) -> Messages:
+    def written(message: Json) -> Json:
+        calls = as_objects(message["tool_calls"])
+        functions = (as_object(call.get("function")) for call in calls)
+        lines = (write(f.get("name"), f.get("arguments") or "") for f in functions)
+        return joined([_without(message, "tool_calls"), {"content": "\n".join(lines)}])
+
+    return [written(each) if as_objects(each.get("tool_calls")) else each for each in messages]
 
 
 def open_with_user(messages: Messages) -> Messages:
