@@ -262,3 +262,9 @@ async def test_past_calls_that_the_template_would_drop_are_written_out(pair, tmp
     assert upstream.bodies[0]["messages"][1] == expected
     result = upstream.bodies[0]["messages"][2]["content"]
     assert result == ("<tool_response>\nDone\n</tool_response>" if drops_calls else "Done")
+
+
+async def test_a_tool_choice_whose_function_is_only_a_name_is_refused(pair):
+    upstream, caller = await pair("openarc")
+    answer = await caller.chat(tools=TOOLS, tool_choice={"type": "function", "function": "note"})
+    assert (answer.status, answer.error["param"], upstream.bodies) == (400, "tool_choice", [])

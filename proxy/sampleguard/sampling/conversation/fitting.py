@@ -51,6 +51,8 @@ def fit_template(draft: Draft) -> str | None:
     messages = body.get("messages")
     if not backend.checks_messages:
         messages = rendering.flattenable(arguments.decodable(_checked(messages)))
+        if not isinstance(as_object(body.get("tool_choice")).get("function") or {}, dict):
+            raise refusal("tool_choice", "'tool_choice.function' must be an object with a name.")
     elif not _has_roles(messages):
         return None
     body = body | {"messages": _with_reasoning_keys(draft, template, messages or [])}
