@@ -32,7 +32,7 @@ class Settings:
     observe: bool = False
     """Change nothing, and report what would be changed."""
     strict: bool = False
-    """Refuse a request with a field that this kind of server ignores."""
+    """Refuse a request with a field that would have no effect."""
     translate: bool = False
     """Serve Responses and Messages by way of chat, even on a server that has those routes."""
     no_canary: bool = False

@@ -1,7 +1,8 @@
 """Real texts as replies, with tools on offer: python -m tests.bench.real_texts
 
-Each text of the loop benchmark goes through the reply stages of each bundled policy. Policies that
-give the same stages run once. It prints each text that gains a call or is changed.
+The texts are those of the loop benchmark. Each doc goes through the reply stages of each kind of
+bundled policy, and each source file through the next kind in turn. It prints each text that gains a
+call or is changed.
 """
 
 from sampleguard.apis import CHAT
@@ -11,7 +12,7 @@ from sampleguard.generation.stages import stages_for
 from sampleguard.policy import Library
 from sampleguard.reply.control import tokens_of
 from sampleguard.sampling import Request, make_plan
-from tests.bench.false_cuts import texts
+from tests.bench.false_cuts import DOCS, texts
 from tests.bench.tables import row, table
 from tests.support.callers import HI
 from tests.support.calls import SCHEMAS, offer
@@ -41,7 +42,9 @@ def main():
     kinds, count, changed, called = plans(), 0, 0, 0
     for _, path, text in texts():
         count += 1
-        replies = {plan.request.model: reply_to(plan, text) for plan in kinds}
+        is_doc = (path.suffix or path.name) in DOCS
+        chosen = kinds if is_doc else [kinds[count % len(kinds)]]
+        replies = {plan.request.model: reply_to(plan, text) for plan in chosen}
         differ = [name for name, reply in replies.items() if reply.content != f"Here:\n{text}"]
         calls = [name for name, reply in replies.items() if reply.calls]
         changed, called = changed + bool(differ), called + bool(calls)

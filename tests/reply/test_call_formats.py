@@ -144,3 +144,10 @@ def test_a_quoted_call_stays_text(data, quote, before, after, points):
     for known in (style, None):
         reply = read(cut(text, points), style=known)
         assert (reply.calls, reply.content) == ([], text)
+
+
+def test_json_inside_an_unknown_tag_is_not_taken_for_llamas_bare_json():
+    call = '[CALL]{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}}[/CALL]'
+    calls = "{% for c in m.tool_calls or [] %}{% set f = c.function %}" + call + "{% endfor %}"
+    source = "{% for m in messages %}<{{ m.role }}>{{ m.content }}" + calls + "{% endfor %}"
+    assert facts_of(ChatTemplate(source, TOKENS))["tool_calls"] == "other"

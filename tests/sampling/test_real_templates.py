@@ -1,4 +1,4 @@
-"""Everyday conversations on real chat templates. The README's counts come from here."""
+"""Everyday conversations on real chat templates. The counts in docs/evidence.md come from here."""
 
 import functools
 from collections import Counter

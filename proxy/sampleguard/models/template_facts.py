@@ -70,8 +70,10 @@ def _call_format(render: _Probe) -> str | None:
         written = prompt.rpartition(_QUESTION)[2].partition(_RESULT)[0]
         if "Hull" not in written:
             continue
-        # With no tag, several formats are alike, and that is Llama's way.
-        tries = [*((name, True) for name in CALL_FORMATS), ("llama3", False)]
+        tries = [(name, True) for name in CALL_FORMATS]
+        answered = render(_USER, _ANSWER, tools=_TOOLS).rpartition(_QUESTION)[2]
+        if written.partition("{")[0].strip() == answered.partition("High.")[0].strip():
+            tries.append(("llama3", False))  # With no tag, several formats are like Llama's.
         wanted = [(_NAME, sample)]
         return next((n for n, tag in tries if _reads(n, written, wanted, tag=tag)), "other")
     return None
