@@ -1,8 +1,8 @@
 """Real texts as replies, with tools on offer: python -m tests.bench.real_texts
 
-The texts are those of the loop benchmark. Each doc goes through the reply stages of each kind of
-bundled policy, and each source file through the next kind in turn. It prints each text that gains a
-call or is changed.
+The texts are those of the loop benchmark. Each doc, and each file of this repository, goes through
+the reply stages of each kind of bundled policy. Each other source file takes the next kind in turn.
+It prints each text that gains a call or is changed.
 """
 
 from sampleguard.apis import CHAT
@@ -42,8 +42,8 @@ def main():
     kinds, count, changed, called = plans(), 0, 0, 0
     for _, path, text in texts():
         count += 1
-        is_doc = (path.suffix or path.name) in DOCS
-        chosen = kinds if is_doc else [kinds[count % len(kinds)]]
+        is_doc, is_ours = (path.suffix or path.name) in DOCS, "site-packages" not in path.parts
+        chosen = kinds if is_doc or is_ours else [kinds[count % len(kinds)]]
         replies = {plan.request.model: reply_to(plan, text) for plan in chosen}
         differ = [name for name, reply in replies.items() if reply.content != f"Here:\n{text}"]
         calls = [name for name, reply in replies.items() if reply.calls]
