@@ -1,10 +1,14 @@
 """A model's own files, found in each way and laid under the policies."""
 
+import gc
 import json
+import weakref
 
 import pytest
 from aiohttp import web
 
+from sampleguard.models.chat_template import ChatTemplate
+from sampleguard.models.template_facts import needs_of
 from tests.support.callers import until
 from tests.support.programs import command, sampleguard
 
@@ -172,3 +176,12 @@ def test_a_tilde_that_names_no_user_is_a_missing_folder(tmp_path, way):
     }
     result = sampleguard(*line[way])
     assert "there is no such" in result.stdout + result.stderr
+
+
+def test_what_was_learnt_of_a_template_goes_with_it():
+    template = ChatTemplate("{{ messages }}")
+    assert needs_of(template) is needs_of(template)
+    watched = weakref.ref(template)
+    del template
+    gc.collect()
+    assert watched() is None

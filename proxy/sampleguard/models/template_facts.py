@@ -5,8 +5,10 @@ import json
 import re
 import time
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, get_args
+from weakref import WeakKeyDictionary
+
+from cachetools import cached
 
 from sampleguard.codec import Json
 from sampleguard.models.chat_template import ChatTemplate, TemplateError
@@ -89,7 +91,7 @@ def _reads(name: str, text: str, wanted: Found, *, tag: bool) -> bool:
     return False
 
 
-@lru_cache(maxsize=256)
+@cached(WeakKeyDictionary(), key=lambda template: template)
 def needs_of(template: ChatTemplate) -> Needs:
     render = _Probe(template)
     if not render(_USER):
