@@ -89,16 +89,16 @@ async def test_a_stream_is_not_buffered_by_nginx(pair, nginx):
 async def test_prometheus_points_at_the_frozen_one_and_fills_every_panel(pair, nginx, prometheus):
     def with_mishaps(model):
         mishaps = {"crash": lambda _: document({}, 500), "loop": says("the " * 99)}
-        return lambda body: mishaps.get(body["messages"][0]["content"], model)(body)
+        return lambda body: mishaps.get(body.get("messages", [{}])[0].get("content"), model)(body)
 
     retries = "match: '*'\nretries: 1"
     _, healthy = await pair(script=with_mishaps(models.healthy), no_canary=False, policy=retries)
     _, frozen = await pair(script=with_mishaps(models.always_greedy), no_canary=False)
     front, query, queries = nginx(healthy, frozen), prometheus(healthy, frozen), panel_queries()
-    assert len(queries) == 19
+    assert len(queries) == 20
 
     empty = set(queries) - {("Findings", "B"), ("Findings", "C"), ("Servers", "B")}  # None is dead.
-    idle = ("Running and waiting", "Model reloads")
+    idle = ("Running and waiting", "Model reloads", "Wrong output, by model")
 
     async def all_have_data():
         for fields in ({}, {"stream": True}, {"top_p": "x"}):
