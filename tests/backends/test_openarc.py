@@ -31,6 +31,7 @@ EXPECTED = [
 
 
 @pytest.mark.parametrize("at", range(len(EXCHANGES)), ids=[each["about"] for each in EXCHANGES])
+@pytest.mark.slow
 async def test_each_recorded_exchange_gives_the_right_reply(pair, at):
     asked = dict(EXCHANGES[at]["request"]["json"])
     twins = EXCHANGES[at - at % 2 :]

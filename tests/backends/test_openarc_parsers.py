@@ -64,6 +64,7 @@ def bare(exchange):
 
 
 @pytest.mark.parametrize("exchange", EXCHANGES, ids=name_of)
+@pytest.mark.slow
 async def test_each_exchange_is_right_or_at_least_no_worse_than_bare(server, proxy, exchange):
     right = exchange["right"]
     ours = right_parts(await behind_the_proxy(server, proxy, exchange), right)
@@ -72,6 +73,7 @@ async def test_each_exchange_is_right_or_at_least_no_worse_than_bare(server, pro
 
 
 @pytest.mark.parametrize("exchange", [each for each in EXCHANGES if each["parser"]], ids=name_of)
+@pytest.mark.slow
 async def test_with_an_unknown_parser_no_exchange_is_worse_than_bare(server, proxy, exchange):
     answer = await behind_the_proxy(server, proxy, exchange, status={"tool_call_parser": "new"})
     assert right_parts(answer, exchange["right"]) >= right_parts(bare(exchange), exchange["right"])

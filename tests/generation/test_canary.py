@@ -139,6 +139,7 @@ async def test_a_reload_is_probed_at_once_until_the_budget_is_spent(watched, run
     assert len(upstream.probes) == 9 + 6  # A third run would pass 16.
 
 
+@pytest.mark.slow
 async def test_a_routine_run_waits_for_a_pause_and_stops_when_a_caller_comes(
     watched, runs, monkeypatch
 ):

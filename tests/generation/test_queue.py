@@ -137,6 +137,7 @@ async def test_the_request_that_unloaded_the_model_cannot_do_it_again(pair, stre
     assert await caller.findings() == {}
 
 
+@pytest.mark.slow
 async def test_a_request_that_hangs_behind_an_operators_unload_is_ended(pair):
     upstream, caller = await pair("openarc", script=gated(asyncio.Event()))
     calls = asyncio.gather(caller.chat(), caller.chat())
@@ -186,6 +187,7 @@ async def test_a_request_that_unloads_the_model_after_its_caller_left_is_barred_
     assert len(upstream.bodies) == 1
 
 
+@pytest.mark.slow
 async def test_an_unload_that_cuts_one_connection_ends_the_other_requests_too(pair):
     def script(body):
         if "user" not in body:

@@ -146,6 +146,7 @@ async def test_a_failed_load_is_tried_again_after_longer_and_longer_pauses(start
 
 
 @pytest.mark.parametrize("after_a_failed_load", [False, True])
+@pytest.mark.slow
 async def test_an_operators_unload_is_never_undone(start, monkeypatch, after_a_failed_load):
     monkeypatch.setattr(reloads, "FIRST_PAUSE", 1)
     upstream, caller, gate = await start()

@@ -12,6 +12,7 @@ UNLOADED = "model_unloaded"
 
 
 @pytest.mark.parametrize("begun", [False, True], ids=["silent", "streaming"])
+@pytest.mark.slow
 async def test_a_quick_reload_ends_the_generation_that_it_killed_and_frees_its_slot(pair, begun):
     never = asyncio.Event()
     dead = (lambda _: stream(chunk(content="A"), never)) if begun else gated(never)
@@ -26,6 +27,7 @@ async def test_a_quick_reload_ends_the_generation_that_it_killed_and_frees_its_s
     assert await caller.findings() == {}
 
 
+@pytest.mark.slow
 async def test_a_quick_reload_ends_a_drain_too(pair):
     upstream, caller = await pair("openarc", script=gated(asyncio.Event()))
     await leave_a_generation(upstream, caller)
@@ -35,6 +37,7 @@ async def test_a_quick_reload_ends_a_drain_too(pair):
     assert (await caller.chat()).content == "B"
 
 
+@pytest.mark.slow
 async def test_a_silent_request_sent_just_after_an_idle_reload_is_not_ended(pair):
     gate = asyncio.Event()
     upstream, caller = await pair("openarc")
@@ -114,6 +117,7 @@ async def test_a_fatal_request_is_barred_though_its_caller_left_during_the_check
 
 
 @pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.slow
 async def test_an_operators_unload_during_a_drain_bars_nothing(pair, streamed):
     never = asyncio.Event()
     slow = (lambda _: stream(chunk(content="A"), never, DONE)) if streamed else gated(never)

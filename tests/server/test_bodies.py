@@ -41,6 +41,7 @@ def calling(arguments):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.slow
 async def test_the_number_of_values_at_its_edge(pair, encoding):
     upstream, caller = await pair()
     for values, status in ((MOST, 200), (MOST + 1, 400)):

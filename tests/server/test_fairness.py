@@ -54,6 +54,7 @@ async def test_costly_requests_leave_a_thread_for_others(pair, tmp_path, renders
         each.cancel()
 
 
+@pytest.mark.slow
 async def test_two_costly_callers_do_not_hold_up_a_photograph(server, proxy, tmp_path, renders):
     write_model(tmp_path / "smol", "gemma4")
     upstream = await server("openarc")

@@ -109,6 +109,7 @@ async def test_a_server_that_hangs_is_stalled_until_it_answers(upstream, running
 
 
 @pytest.mark.parametrize("opening", [b"", chunk(role="assistant")])
+@pytest.mark.slow
 async def test_a_long_prompt_is_given_longer(pair, opening):
     read = asyncio.Event()
     reply = stream(opening, read, chunk("stop", content="A"), DONE)
@@ -131,6 +132,7 @@ async def test_others_answers_do_not_keep_a_hung_request_past_the_longest_silenc
     assert hung.result().status == 504
 
 
+@pytest.mark.slow
 async def test_a_slow_caller_is_not_taken_for_a_silent_server(pair):
     _, caller = await pair(script=says(*[LONG[:100_000]] * 200), timeout=1)
     async with caller.open() as response:
@@ -202,6 +204,7 @@ async def test_http_1_0_gets_its_stream(running):
 
 
 @pytest.mark.parametrize("kind", ["openarc", "llama.cpp"])
+@pytest.mark.slow
 async def test_no_task_outlives_its_request(closing_pair, kind):
     gate = asyncio.Event()
     upstream, caller = await closing_pair(kind, policy='match: "*"\nreproducible: pinned')

@@ -69,6 +69,7 @@ async def test_the_65th_model_is_watched_though_the_metrics_have_64_labels(serve
 
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize(("repeats_name", "watched_as"), [(False, "real"), (True, "unknown")])
+@pytest.mark.slow
 async def test_with_no_list_of_models_a_callers_name_never_becomes_a_label(
     server, proxy, repeats_name, watched_as, streamed
 ):

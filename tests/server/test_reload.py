@@ -22,6 +22,7 @@ async def comes_to_send(caller, top_k):
     await until(sends)
 
 
+@pytest.mark.slow
 async def test_a_faulty_set_changes_nothing_until_it_is_mended(pair, tmp_path, log):
     (tmp_path / "a.yaml").write_text(forcing(5))
     _, caller = await pair(policies=tmp_path)
