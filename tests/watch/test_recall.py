@@ -121,9 +121,11 @@ async def test_a_suspicion_from_long_prompts_is_tested_at_their_length(
     await runs(log, 2)
     await caller.chat()
     assert await caller.findings() == expected
-    assert 850 < max(map(models.prompt_tokens, upstream.probes)) <= 900
+    lengths = list(map(models.prompt_tokens, upstream.probes))
+    assert 850 < max(lengths) <= 900
     if expected:
-        assert "With prompts of about 8" in (await finding(caller))["evidence"]
+        tested_at = next(each for each in lengths if each > 850)
+        assert f"With prompts of about {tested_at} tokens" in (await finding(caller))["evidence"]
 
 
 @pytest.mark.parametrize("policy", [None, "match: '*'\nstop_loops: true"])
