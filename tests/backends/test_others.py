@@ -3,6 +3,7 @@
 import pytest
 from aiohttp import web
 
+from sampleguard.backends import KINDS
 from tests.support.data import recordings
 from tests.support.servers import DONE, chunk, completes, event, recorded, says, stream, whole
 
@@ -163,3 +164,10 @@ async def test_llama_servers_connection_is_not_used_again_after_a_stream(pair, p
     await caller.post(path, caller.body(stream=True))
     await caller.chat()
     assert connections[0] is not connections[1]
+
+
+async def test_a_kind_of_server_that_lists_only_chat_still_has_completions(pair, monkeypatch):
+    monkeypatch.setattr(KINDS["vllm"], "ignores", {"chat": frozenset()})
+    _, caller = await pair("vllm", script=completes("Two."))
+    answer = await caller.post("/v1/completions", {"model": caller.model, "prompt": "One."})
+    assert (answer.status, answer.json["choices"][0]["text"]) == (200, "Two.")

@@ -93,8 +93,8 @@ class Backend(Fields, Prompts, Replies, LifeCycle, OldBackend):
 
     @property
     def apis(self) -> Mapping[str, frozenset[str]]:
-        """`ignores`, for this version."""
-        return self.ignores
+        """`ignores`, for this version. Chat and completions are always passed on."""
+        return {"chat": frozenset(), "completions": frozenset(), **self.ignores}
 
     @property
     def most_choices(self) -> float:
