@@ -7,7 +7,6 @@ from typing import ClassVar, Literal
 
 from sampleguard.apis import sse
 from sampleguard.codec import Json, as_object
-from sampleguard.deprecated import OldApi, OldTranslation
 from sampleguard.errors import ApiError
 from sampleguard.events import Event
 
@@ -57,10 +56,9 @@ class Writer:
 
 
 @dataclass(frozen=True)
-class Translation(OldTranslation):
+class Translation:
     """A request in the chat form, and what is needed to give the reply the caller's form."""
 
-    api: "Api"
     asked: Json
     body: Json
     ignored: list[str]
@@ -71,7 +69,7 @@ class Translation(OldTranslation):
     credentials: str = ""
 
 
-class Api(OldApi):
+class Api:
     name: ClassVar[str]
     path: ClassVar[str]
     prompt_field: ClassVar[str]

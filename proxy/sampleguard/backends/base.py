@@ -26,7 +26,6 @@ from sampleguard.backends.snapshot import (
     listed,
 )
 from sampleguard.codec import Json, as_text
-from sampleguard.deprecated import OldBackend
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Caution:
     evidence: str
 
 
-class Backend(Fields, Prompts, Replies, LifeCycle, OldBackend):
+class Backend(Fields, Prompts, Replies, LifeCycle):
     name: str = "generic"
     title: str = "this server"
     probes: tuple[str, ...] = (MODELS, "/v3/models")

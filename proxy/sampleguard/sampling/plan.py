@@ -69,8 +69,6 @@ class Plan:
     ignored: Sequence[str] = ()
     stream: bool = False
     """Whether the caller wants a stream. The server may be asked otherwise."""
-    include_usage: bool = False
-    """Whether the caller wants usage in its stream. Kept for code that imports this package."""
     verbatim: bool = False
     """Neither the request nor its reply is changed."""
 

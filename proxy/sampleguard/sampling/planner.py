@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from sampleguard.apis import CHAT, Api
-from sampleguard.codec import as_object
 from sampleguard.errors import refusal
 from sampleguard.sampling import context, emulation, fields, json_mode, thinking, tokens, values
 from sampleguard.sampling.conversation import fitting
@@ -60,7 +59,6 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
         changes=list(draft.changes.values()),
         ignored=list(dict.fromkeys(draft.ignored + without_effect)),
         stream=stream,
-        include_usage=bool(as_object(request.body.get("stream_options")).get("include_usage")),
         relayed=relayed,
         stops=emulated.stops,
         choices=emulated.choices,

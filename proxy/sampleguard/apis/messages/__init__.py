@@ -25,7 +25,7 @@ class Messages(Api):
 
     def translate(self, body: Json, credentials: str = "") -> Translation:
         chat = Reading(body)
-        return Translation(self, body, chat.body, chat.ignored, chat.budget)
+        return Translation(body, chat.body, chat.ignored, chat.budget)
 
     def translated_writer(self, translation: Translation) -> Writer:
         return writers.Translated(self, translation.asked)

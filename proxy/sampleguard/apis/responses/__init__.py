@@ -30,7 +30,7 @@ class Responses(Api):
 
     def translate(self, body: Json, credentials: str = "") -> Translation:
         chat = Reading(body, partial(self._recent.find, credentials))
-        return Translation(self, body, chat.body, chat.ignored, None, chat.item_heads, credentials)
+        return Translation(body, chat.body, chat.ignored, None, chat.item_heads, credentials)
 
     def referred_bytes(self, body: Json, credentials: str) -> int:
         items = (each for each in as_objects(body.get("input")) if is_reference(each))
