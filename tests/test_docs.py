@@ -12,7 +12,7 @@ from sampleguard.settings import Settings
 from tests.support.data import ROOT
 from tests.support.programs import sampleguard
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
