@@ -11,8 +11,8 @@ from sampleguard.backends.dialects import Dialect
 from sampleguard.backends.fields import fields
 from sampleguard.backends.genai import GenAI, has_tokens
 from sampleguard.backends.openarc_dialects import (
-    AUGUST,
     NO_PARSER,
+    ONE_PARSER,
     OPENARC,
     OPENARC_PARSER_FOR,
     UNKNOWN_PARSER,
@@ -186,7 +186,7 @@ class OpenArc(GenAI):
     def dialect(self, model: str) -> Dialect:
         name, features = self.listing(model).dialect, self.snapshot.features
         if name == UNREADABLE and features is not None:
-            name = UNKNOWN_PARSER if _PARSERS in features else AUGUST
+            name = UNKNOWN_PARSER if _PARSERS in features else ONE_PARSER
         return OPENARC.get(name) or OPENARC[UNKNOWN_PARSER]
 
     def thinking_is_off(self, body: Json) -> bool:
@@ -246,7 +246,7 @@ def _model(details: Json) -> Model:
         as_text(precision).lower(),
         sees_images={"llm": False, "vlm": True}.get(as_text(details.get("model_type"))),
         context=as_count(details.get("context_window")) or None,
-        dialect=as_text(details.get("tool_call_parser", AUGUST)) or NO_PARSER,
+        dialect=as_text(details.get("tool_call_parser", ONE_PARSER)) or NO_PARSER,
         defaults=as_object(as_object(details.get(_BLOCKS)).get("sampler_config")),
         runtime_config=config,
         batches=details.get("engine") == "ovgenai_cb",

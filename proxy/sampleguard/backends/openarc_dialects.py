@@ -6,11 +6,11 @@ from sampleguard.backends.dialects import PLAIN, Dialect
 
 _JSON_CALLS = ("hermes", "qwen2.5-coder", "glm", None)
 
-AUGUST, NO_PARSER, UNKNOWN_PARSER, UNREADABLE = "August", "no parser", "unknown parser", ""
+ONE_PARSER, NO_PARSER, UNKNOWN_PARSER, UNREADABLE = "one parser", "no parser", "unknown parser", ""
 
 # Since September 2026, by the model's `tool_call_parser`. Before that there was one for all models.
 OPENARC: Mapping[str, Dialect] = {
-    AUGUST: Dialect(cuts_whole=True, assumes_thinking=True, destroys_streamed=_JSON_CALLS),
+    ONE_PARSER: Dialect(cuts_whole=True, assumes_thinking=True, destroys_streamed=_JSON_CALLS),
     NO_PARSER: PLAIN,
     "hermes": Dialect(cuts_whole=True),
     "qwen35": Dialect(cuts_whole=True, assumes_thinking=True),

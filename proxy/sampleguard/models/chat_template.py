@@ -6,8 +6,6 @@ from collections.abc import Mapping
 
 from sampleguard.codec import Json
 
-ONLY_TRANSFORMERS = "only transformers"
-"""Set this variable for a server whose renderer has nothing that transformers lacks."""
 _SECONDS = 2
 _MOST_CHARACTERS = 1 << 27
 _LACKING = re.compile(r"^No (filter|test) named|^'\w+' is undefined$|object is unsafe")
@@ -17,7 +15,7 @@ class TemplateError(Exception):
     """The template does not compile, or it raised. The text is the template's own reason."""
 
 
-class OurLack(TemplateError):
+class UnsupportedTemplateFeature(TemplateError):
     """It needs a filter, a name or a permission that a server's own renderer may well have."""
 
 
@@ -41,12 +39,16 @@ class ChatTemplate:
         except Exception as error:  # Besides Jinja's own errors, deep nesting gives Python's.
             raise TemplateError(_reason(error)) from None
 
-    def render(self, variables: Json, deadline: float | None = None) -> str:
-        """Raises TemplateError, also once time.thread_time() has passed `deadline`."""
+    def render(
+        self, variables: Json, deadline: float | None = None, *, only_transformers: bool = False
+    ) -> str:
+        """Raises TemplateError, also once time.thread_time() has passed `deadline`.
+
+        `only_transformers` is for a server whose renderer has nothing that transformers lacks.
+        """
         template = self._plain if variables.get("tools") is None else self._for_tools
-        self._sandbox.deadline.set(
-            self._sandbox.Deadline(deadline or time.thread_time() + _SECONDS)
-        )
+        deadline = deadline or time.thread_time() + _SECONDS
+        self._sandbox.limits.set(self._sandbox.Limits(deadline, only_transformers))
         pieces, size = [], 0
         try:
             for piece in template.generate(self._defaults | variables):
@@ -55,7 +57,8 @@ class ChatTemplate:
                     raise OverflowError("the prompt is too long")
         except Exception as error:  # A template is a program, and can raise anything.
             reason = _reason(error)
-            raise (OurLack if _LACKING.search(reason) else TemplateError)(reason) from None
+            kind = UnsupportedTemplateFeature if _LACKING.search(reason) else TemplateError
+            raise kind(reason) from None
         return "".join(pieces)
 
 

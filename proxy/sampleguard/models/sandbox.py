@@ -17,17 +17,17 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from sampleguard import cpu
-from sampleguard.models.chat_template import ONLY_TRANSFORMERS
 
 
 @dataclass(slots=True)
-class Deadline:
+class Limits:
     cpu_time: float
+    only_transformers: bool
     next_look: float = 0
     """By the wall clock, which is cheaper to read."""
 
 
-deadline: ContextVar[Deadline] = ContextVar("deadline")
+limits: ContextVar[Limits] = ContextVar("limits")
 
 _MOST_REPEATED = 1 << 20
 _DICT_ATTRIBUTES = frozenset(dir(dict))
@@ -79,7 +79,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _check_deadline() -> None:
-    if (now := time.monotonic()) > (limit := deadline.get()).next_look:
+    if (now := time.monotonic()) > (limit := limits.get()).next_look:
         limit.next_look = now + 0.005
         cpu.check()
         if time.thread_time() > limit.cpu_time:
@@ -102,10 +102,10 @@ def _tojson(
     )
 
 
-@pass_context
-def _from_json(context: Context, text: str) -> Any:
+@pass_context  # Or Jinja may call it while it compiles.
+def _from_json(_: Context, text: str) -> Any:
     """OVMS adds this filter."""
-    if context.get(ONLY_TRANSFORMERS):
+    if limits.get().only_transformers:
         raise TemplateError("No filter named 'from_json'")
     return json.loads(text)
 

@@ -21,7 +21,7 @@ _DETAILED = re.compile(r"detailed thinking (on|off)")
 _KWARGS = "chat_template_kwargs"
 
 
-class Wish(Struct, frozen=True):
+class ThinkingOption(Struct, frozen=True):
     """What one field of the request asks for."""
 
     field: str
@@ -42,14 +42,16 @@ class Mode(Struct, frozen=True):
 def settle(draft: Draft, *, off: bool = False) -> Mode:
     """Decide whether the model will think, and write the switch. `off` overrules the caller."""
     reasoning, body = draft.policy.settings.reasoning, draft.body
-    wishes = [Wish("", False)] if off else _wishes(body)
-    effort = next((wish.effort for wish in wishes if wish.effort), None)
+    options = [ThinkingOption("", False)] if off else _options(body)
+    effort = next((option.effort for option in options if option.effort), None)
     added = ""
-    when, on = reasoning.thinks, wishes[0].on if wishes else reasoning.default
+    when, on = reasoning.thinks, options[0].on if options else reasoning.default
 
     if when in ("never", "always"):
         thinks: bool | None = when == "always"
-        draft.ignored += [wish.field for wish in wishes if wish.field and wish.on != thinks]
+        draft.ignored += [
+            option.field for option in options if option.field and option.on != thinks
+        ]
         if when == "never" and on and draft.backend.effort_field == "top":
             _drop_top_level(draft)
         elif when == "always" and (effort or on is False):
@@ -58,7 +60,7 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
     else:
         in_text = None if off else _switch_in_text(body, reasoning)
         if on is not None:
-            on = _write_switch(draft, reasoning, on, effort, in_text, wishes)
+            on = _write_switch(draft, reasoning, on, effort, in_text, options)
         else:
             on = _unasked(draft, reasoning)
             if when and in_text is None and _can_set(draft, reasoning):
@@ -103,33 +105,37 @@ def _unasked(draft: Draft, reasoning: Reasoning) -> bool | None:
     return backend.thinks_unasked(draft.body, model, lineage)
 
 
-def _wishes(body: Json) -> list[Wish]:
-    """One wish for each thinking field that the caller set, in order of precedence."""
-    wishes = []
+def _options(body: Json) -> list[ThinkingOption]:
+    """One option for each thinking field that the caller set, in order of precedence."""
+    options = []
     for field, outer, key, read in _SWITCH_FIELDS:
         holder = body.get(outer) if outer else body
         given = holder.get(key) if type(holder) is dict else None
-        if given is not None and (wish := read(field, given)):
-            wishes.append(wish)
-    return wishes
+        if given is not None and (option := read(field, given)):
+            options.append(option)
+    return options
 
 
-def _switch(field: str, value: Any) -> Wish:
+def _switch(field: str, value: Any) -> ThinkingOption:
     if isinstance(value, dict):
-        return Wish(field, _TYPES.get(as_text(value.get("type")), True))
-    return Wish(field, True, value) if value in _LEVELS else Wish(field, boolean(field, value))
+        return ThinkingOption(field, _TYPES.get(as_text(value.get("type")), True))
+    return (
+        ThinkingOption(field, True, value)
+        if value in _LEVELS
+        else ThinkingOption(field, boolean(field, value))
+    )
 
 
-def _budget(field: str, value: Any) -> Wish | None:
-    return Wish(field, False) if value == 0 else None
+def _budget(field: str, value: Any) -> ThinkingOption | None:
+    return ThinkingOption(field, False) if value == 0 else None
 
 
-def _effort(field: str, value: Any) -> Wish | None:
+def _effort(field: str, value: Any) -> ThinkingOption | None:
     if not isinstance(value, str):
         raise wrong_type(field, "a string")
     if (level := value.lower()) in EFFORTS_OFF:
-        return Wish(field, False)
-    return Wish(field, True, level if level in _LEVELS else "medium") if level else None
+        return ThinkingOption(field, False)
+    return ThinkingOption(field, True, level if level in _LEVELS else "medium") if level else None
 
 
 # Each row is (dotted name, enclosing object or "", key, parser).
@@ -171,7 +177,7 @@ def _write_switch(
     on: bool,
     effort: str | None,
     in_text: bool | None,
-    wishes: list[Wish],
+    options: list[ThinkingOption],
 ) -> bool | None:
     """Returns what the server was told: None if this route has no way to tell it."""
     switch = reasoning.switch
@@ -187,7 +193,7 @@ def _write_switch(
         return on
     if draft.backend.effort_field == "top":
         if on and draft.profile.can_think is False:
-            draft.ignored += [wish.field for wish in wishes]
+            draft.ignored += [option.field for option in options]
             _drop_top_level(draft)
             return None
         _write_top_level(draft, (effort or "medium") if on else "none")
@@ -205,10 +211,10 @@ def _write_switch(
         value = (template_kwargs(draft.body).get(switch) or -1) if on else 0  # -1 is no limit.
     elif on and effort:
         _write_effort(draft, reasoning, effort)
-    if reasoning.thinks is None and on and all(wish.effort for wish in wishes) and wishes:
+    if reasoning.thinks is None and on and all(option.effort for option in options) and options:
         # An effort alone is no reason to think: some clients send one whatever the model.
         if not draft.backend.reads_effort:
-            draft.ignored += [wish.field for wish in wishes if "." not in wish.field]
+            draft.ignored += [option.field for option in options if "." not in option.field]
         return None
     draft.put_inside(_KWARGS, switch, value, "thinking")
     return on

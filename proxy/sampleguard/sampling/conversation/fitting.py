@@ -12,7 +12,7 @@ from typing import Any, get_args
 from sampleguard.apis.chat_body import offers_tools, template_kwargs
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.errors import ApiError, refusal
-from sampleguard.models.chat_template import ChatTemplate, OurLack, TemplateError
+from sampleguard.models.chat_template import ChatTemplate, TemplateError, UnsupportedTemplateFeature
 from sampleguard.models.template_facts import needs_of
 from sampleguard.policy.schema import ReasoningKey
 from sampleguard.sampling.conversation import arguments, order, rendering, repairs, search
@@ -100,7 +100,7 @@ def _by_rendering(draft: Draft, template: ChatTemplate, body: Json) -> tuple[Jso
 
     if prompt := render(body):
         return body, prompt
-    if backend.checks_messages and isinstance(reasons[0], OurLack):
+    if backend.checks_messages and isinstance(reasons[0], UnsupportedTemplateFeature):
         return body, None
     steps = order.with_template(backend, body) if time.thread_time() < deadline else []
     if found := search.repaired(body, steps, render):

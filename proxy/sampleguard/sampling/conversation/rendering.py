@@ -12,7 +12,7 @@ from sampleguard.apis.chat_body import forces_call, offers_tools, template_kwarg
 from sampleguard.backends.base import Backend
 from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import Json, as_object, as_objects, as_text
-from sampleguard.models.chat_template import ONLY_TRANSFORMERS, ChatTemplate, TemplateError
+from sampleguard.models.chat_template import ChatTemplate, TemplateError
 
 # About four million tokens. A template copies its text several times, at up to 4 bytes a character.
 _MOST_CHARACTERS = 16_000_000
@@ -29,7 +29,7 @@ def prompt_for(
 ) -> str:
     """Every message must be an object. Raises TemplateError where the server would fail."""
     if backend.renders_as == "flattened":
-        prompt = _render(template, _flattened(body, vision), deadline)
+        prompt = _render(template, _flattened(body, vision), deadline, only_transformers=True)
     else:
         prompt = _as_transformers(template, body, deadline)
     if not has_tokens(prompt):
@@ -37,10 +37,10 @@ def prompt_for(
     return prompt
 
 
-def _render(template: ChatTemplate, variables: Json, deadline: float) -> str:
+def _render(template: ChatTemplate, variables: Json, deadline: float, **options: bool) -> str:
     if sum(len(each["content"]) for each in variables["messages"]) > _MOST_CHARACTERS:
         raise TemplateError(f"its messages have more than {_MOST_CHARACTERS:,} characters")
-    return template.render(variables, deadline)
+    return template.render(variables, deadline, **options)
 
 
 def adds_system_message(backend: Backend, body: Json) -> bool:
@@ -68,8 +68,7 @@ def _flattened(body: Json, vision: bool | None) -> Json:
         for each in messages
     ]
     unasked = {"enable_thinking": False} if forces_call(body) else {}
-    fixed = {"messages": flat, "tools": tools, ONLY_TRANSFORMERS: True}
-    return unasked | template_kwargs(body) | fixed
+    return unasked | template_kwargs(body) | {"messages": flat, "tools": tools}
 
 
 def _name(tool: Json) -> Any:
