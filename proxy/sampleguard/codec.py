@@ -66,11 +66,8 @@ def count_values(data: bytes) -> int:
     """
     if data[:1] == b"{" and data[1:2] != b"\0":
         return _count(_slices(data))
-    try:
-        return _count(text.encode(errors="replace") for text in _texts(data))
-    except UnicodeError:
-        # msgspec would decode UTF-8 up to the bad byte, so all of that must be counted.
-        return _count(_slices(data))
+    texts = codecs.iterdecode(_slices(data), json.detect_encoding(data), "replace")
+    return _count(text.encode() for text in texts)
 
 
 def values_at_most(data: bytes) -> int:
@@ -107,19 +104,10 @@ def _slices(data: AnyStr) -> Iterator[AnyStr]:
     return (data[at : at + _SLICE] for at in range(0, len(data), _SLICE))
 
 
-def _texts(data: bytes) -> Iterator[str]:
-    """UTF-8, -16 or -32, as Python servers read it."""
-    halves = 0
-    for text in codecs.iterdecode(_slices(data), json.detect_encoding(data), "surrogatepass"):
-        # Python takes a microsecond to pass each one.
-        halves += 0 if text.isascii() else len(_SURROGATE.findall(text))
-        if halves > MAX_VALUES:
-            raise UnicodeError(f"it has more than {MAX_VALUES:,} halves of characters")
-        yield text
-
-
 class Decoded(msgspec.Struct):
     body: Json
+    strict: bool = True
+    """It was standard JSON in UTF-8, so its bytes can be sent on to any server."""
     halved: list[str] = []
     """The fields in which a lone surrogate was replaced."""
     inner_values: int = 0
@@ -137,7 +125,7 @@ def decode_request(data: bytes) -> Decoded:
         except ValueError:
             strict = False
         if not strict:  # Not in the `except`, where the error may hold a copy of the body.
-            body = json.loads("".join(_texts(data)))
+            body = json.loads(data.decode(json.detect_encoding(data)))
     except RecursionError:
         raise _too_deep(None) from None
     except ValueError as error:
@@ -145,7 +133,7 @@ def decode_request(data: bytes) -> Decoded:
     if not isinstance(body, dict):
         raise refusal(None, "The body must be a JSON object.", "invalid_json")
 
-    decoded = Decoded(body)
+    decoded = Decoded(body, strict)
     # Strict JSON has no NaN, and a short body with few brackets cannot be deep.
     if not strict or len(data) > 1 << 14 or data.count(b"[") + data.count(b"{") > MAX_DEPTH:
         for name, value in body.items():

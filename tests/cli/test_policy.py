@@ -56,19 +56,44 @@ def test_the_thinking_mode_is_read_from_the_chat_template(template, expected):
     assert expected.items() <= facts_of(ChatTemplate(template))["reasoning"].items()
 
 
-async def test_a_hub_id_is_fetched_and_a_model_that_cannot_sample_is_warned_of(server):
+ABOUT_FILE = {"X-Repo-Commit": "0" * 40, "ETag": "1" * 40}
+
+
+async def import_from(hub, home, token=""):
+    env = os.environ | {
+        "HF_ENDPOINT": hub.url,
+        "HF_HOME": str(home),
+        "HF_TOKEN": token,
+    }
+    return await command("policy", "import", "acme/tune", env=env)
+
+
+async def test_a_hub_id_is_fetched_and_a_model_that_cannot_sample_is_warned_of(server, tmp_path):
     async def config(_):
-        return web.json_response({"temperature": 0.6, "top_p": 7})
+        return web.json_response({"temperature": 0.6, "top_p": 7}, headers=ABOUT_FILE)
 
     hub = await server()
     hub.routes["/acme/tune/resolve/main/generation_config.json"] = config
-    result = await command(
-        "policy", "import", "acme/tune", env=os.environ | {"HF_ENDPOINT": hub.url}
-    )
+    result = await import_from(hub, tmp_path)
     policy = yaml.safe_load(result.stdout)
     assert (policy["match"], policy["defaults"]) == ("tune", {"temperature": 0.6})
     assert "OpenArc can never sample" in result.stderr
     assert "top_p in generation_config.json is left out" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"), [(401, "set HF_TOKEN"), (403, "set HF_TOKEN"), (400, "answered 400")]
+)
+async def test_a_refusal_by_the_hub_is_one_line(server, tmp_path, status, cause):
+    async def refuse(_):
+        return web.Response(status=status)
+
+    hub = await server()
+    hub.routes["/acme/tune/resolve/main/generation_config.json"] = refuse
+    result = await import_from(hub, tmp_path, "hf_secret")
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert cause in result.stderr
+    assert "hf_secret" not in result.stderr
 
 
 def test_a_source_that_cannot_be_read_is_one_line(folder, tmp_path):

@@ -46,6 +46,7 @@ async def test_the_json_comes_alone_or_else_the_text(pair, streamed, text, conte
         ({"required": ["a"]}, {"a": 1}, 0),
         ({"required": ["a"]}, {"b": 1}, 1),
         ({"items": {"pattern": "^(a+)+$"}}, ["a" * 200 + "!"], 1),
+        ({"items": {"pattern": "^(?!a)"}}, ["a"], 1),
         ({"patternProperties": {"^(a+)+$": False}}, {"a" * 200 + "!": 1}, 0),
         ({"type": "array", "items": {"$ref": "#"}}, [[[1]]], 1),
         ({"$ref": "#"}, {}, 0),

@@ -111,7 +111,7 @@ async def test_a_lone_surrogate_far_into_a_large_body_is_mended(pair):
 async def test_a_flood_of_raw_surrogates_is_refused(pair):
     _, caller = await pair()
     answer = await post(caller, b'{"user": "' + b"\xed\xa0\x80" * (MOST + 1) + b'"}')
-    assert (answer.status, "halves of characters" in answer.error["message"]) == (400, True)
+    assert (answer.status, answer.error["code"]) == (400, "invalid_json")
 
 
 @pytest.mark.parametrize(("kind", "status"), [("openarc", 400), ("generic", 200)])

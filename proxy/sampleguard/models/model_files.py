@@ -27,7 +27,7 @@ _SET_DO_SAMPLE = (
 _Read: TypeAlias = Callable[[str], bytes | None]
 # A config's token limit is only an example value. As a default it would cut replies short.
 _SAMPLING = [field for field in Values.model_fields if field not in ("max_tokens", "seed")]
-MAX_BYTES = 32 << 20
+_MAX_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def _json(read: _Read, name: str) -> Json | None:
 def _from_folder(folder: Path, name: str) -> bytes | None:
     try:
         with (folder / name).open("rb") as file:
-            return file.read(MAX_BYTES)
+            return file.read(_MAX_BYTES)
     except FileNotFoundError:
         return None
     except OSError as error:

@@ -1,7 +1,7 @@
 """One policy file, from bytes to a validated value or to errors that give the line."""
 
-import codecs
 import difflib
+import json
 import re
 import stat
 from collections import defaultdict
@@ -86,14 +86,8 @@ def _text(path: Path) -> str:
         raise PolicyError(f"{path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise PolicyError(f"{path}: a policy may have {MAX_BYTES >> 10} KiB at most")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
     try:
-        return data.decode(encoding)
+        return data.decode(json.detect_encoding(data))  # YAML has the encodings of JSON.
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise PolicyError(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from None

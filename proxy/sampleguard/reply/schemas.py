@@ -37,6 +37,16 @@ def is_valid(value: Any, schema: Any) -> bool | None:
         return None
 
 
+def referred_to(root: Any, reference: str) -> Any:
+    """The part of a schema that a `$ref` such as `#/$defs/a` names. None if there is none."""
+    from referencing import Registry, Resource, exceptions
+
+    try:
+        return Resource.opaque(root).pointer(reference[1:], Registry().resolver()).contents
+    except (exceptions.Unresolvable, TypeError, ValueError):
+        return None
+
+
 def _without_dialect(keys: dict[str, Any]) -> dict[str, Any]:
     return {key: each for key, each in keys.items() if key != "$schema" or type(each) is not str}
 

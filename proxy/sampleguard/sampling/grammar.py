@@ -7,10 +7,10 @@ tests/bench/schemas.py proves the rules for xgrammar on a real OpenVINO GenAI pi
 import graphlib
 import re
 from typing import Any
-from urllib.parse import unquote
 
 from sampleguard.codec import Json
 from sampleguard.errors import ApiError, refusal
+from sampleguard.reply.schemas import referred_to
 
 _LLAMA_CPP_REPEATS = 2000
 _MOST_REPEATS = 10_000
@@ -114,7 +114,8 @@ class _Walk:
         value = node[key]
         match key:
             case "$ref":
-                _check_reference(self._root, value)
+                if value.startswith("#/") and referred_to(self._root, value) is None:
+                    raise _invalid("a $ref leads to nothing")
                 return bool(_PLAIN_REFERENCE.fullmatch(value))
             case "pattern":
                 return _is_plain_pattern(value)
@@ -153,17 +154,6 @@ def _check(node: Any) -> None:
             raise _invalid(f"'{low}' is above '{high}'")
     if any(node.get(key, 0) < 0 for pair in _COUNTS for key in pair):
         raise _invalid("a length is negative")
-
-
-def _check_reference(root: Json, reference: str) -> None:
-    target: Any = root
-    for step in unquote(reference).split("/")[1:] if reference.startswith("#/") else ():
-        named = dict(enumerate(target)) if isinstance(target, list) else target
-        key = int(step) if step.isdecimal() and named is not target and len(step) < 9 else step
-        key = key.replace("~1", "/").replace("~0", "~") if isinstance(key, str) else key
-        if not isinstance(named, dict) or key not in named:
-            raise _invalid("a $ref leads to nothing")
-        target = named[key]
 
 
 def _has_room(node: Json) -> bool:

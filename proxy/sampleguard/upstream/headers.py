@@ -28,6 +28,8 @@ _ABOUT_THE_BYTES = frozenset(
     }
 )
 _BOTH = _HOP_BY_HOP | _ABOUT_THE_BYTES
+# aiohttp reads a byte that is not UTF-8 as a surrogate, and drops that when it writes the header.
+_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
 def end_to_end(headers: MultiMapping[str], *, same_body: bool = True) -> CIMultiDict[str]:
@@ -38,7 +40,7 @@ def end_to_end(headers: MultiMapping[str], *, same_body: bool = True) -> CIMulti
     for name in names:
         passed.popall(name, None)
     if not "".join(passed.values()).isascii():
-        return CIMultiDict((name, _as_utf8(value)) for name, value in passed.items())
+        return CIMultiDict((name, value.translate(_LATIN_1)) for name, value in passed.items())
     return passed
 
 
@@ -46,12 +48,3 @@ def cors_in(headers: MultiMapping[str]) -> dict[str, str]:
     return {
         str(n): value for n, value in headers.items() if n.lower().startswith("access-control-")
     }
-
-
-def _as_utf8(value: str) -> str:
-    """aiohttp writes only UTF-8, and would drop the bytes of a Latin-1 value without a word."""
-    data = value.encode(errors="surrogateescape")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("latin-1")

@@ -1,23 +1,14 @@
 """A model's files for `policy import`, which may come from the Hugging Face hub."""
 
-import os
 import re
 from functools import partial
-from http.client import HTTPException
-from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from pathlib import Path
+
+from huggingface_hub import constants, hf_hub_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from sampleguard.errors import SetupError
-from sampleguard.models.model_files import (
-    CONFIG,
-    MAX_BYTES,
-    ModelFiles,
-    expanded,
-    in_folder,
-    read_with,
-)
+from sampleguard.models.model_files import CONFIG, ModelFiles, expanded, in_folder, read_with
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
@@ -37,32 +28,14 @@ def load(source: str) -> ModelFiles:
 
 
 def _from_hub(model: str, name: str) -> bytes | None:
-    hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-    token = os.environ.get("HF_TOKEN", "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise SetupError("HF_TOKEN holds a line break or a character that no header can")
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    disable_progress_bars()
     try:
-        request = Request(f"{hub}/{model}/resolve/main/{name}", headers=headers)
-        with build_opener(_Redirects).open(request, timeout=30) as response:
-            return bytes(response.read(MAX_BYTES))
-    except HTTPError as error:
-        error.close()
-        if error.code == 404:
-            return None
-        denied = error.code in (401, 403)
-        hint = "; check the id, and set HF_TOKEN if it is gated" if denied else ""
-        raise SetupError(f"{model}: {hub} answered {error.code} for {name}{hint}") from None
-    except (OSError, ValueError, HTTPException) as error:
-        cause = getattr(error, "reason", error)
-        raise SetupError(f"{model}: cannot reach {hub}: {cause}") from None
-
-
-class _Redirects(HTTPRedirectHandler):
-    """Drops the Authorization header on a redirect to another origin, such as the hub's CDN."""
-
-    def redirect_request(self, request: Request, *arguments: Any) -> Request | None:
-        onward = super().redirect_request(request, *arguments)
-        if onward and urlsplit(onward.full_url)[:2] != urlsplit(request.full_url)[:2]:
-            onward.remove_header("Authorization")
-        return onward
+        return Path(hf_hub_download(model, name)).read_bytes()
+    except Exception as error:  # Several libraries raise these, and their text may quote HF_TOKEN.
+        cause = error.__cause__ or error
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    if status == 404:
+        return None
+    hint = "; check the id, and set HF_TOKEN if it is gated" if status in (401, 403) else ""
+    why = f"it answered {status}{hint}" if status else type(cause).__name__
+    raise SetupError(f"{model}: cannot get {name} from {constants.ENDPOINT}: {why}")

@@ -7,6 +7,7 @@ from typing import Any
 
 from sampleguard.apis.chat_body import offers_tools
 from sampleguard.codec import Json, as_object, as_objects, as_text, decode, encode
+from sampleguard.reply.schemas import referred_to
 
 _MOST_BRANCHES = 64
 _LONGEST_LITERAL = 1 << 16
@@ -66,10 +67,7 @@ def _branches(schemas: list[Json], root: Json) -> list[Json]:
         for key in ("anyOf", "oneOf", "allOf"):
             found += as_objects(schema.get(key))
         if (reference := as_text(schema.get("$ref"))).startswith("#"):
-            target = root
-            for step in reference.split("/")[1:]:
-                target = as_object(target.get(step.replace("~1", "/").replace("~0", "~")))
-            found.append(target)
+            found.append(as_object(referred_to(root, reference)))
     return found
 
 
