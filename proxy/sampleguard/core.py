@@ -3,7 +3,7 @@
 import asyncio
 from typing import Self
 
-from sampleguard.generation.canary import Canary
+from sampleguard.checks.canary import Canary
 from sampleguard.generation.pins import Pins
 from sampleguard.generation.pipeline import Pipeline
 from sampleguard.generation.slots.queue import Queue
@@ -37,7 +37,7 @@ class Core:
         self.queue = Queue(settings)
         self.profiles = Profiles(client, monitor, self.policies, folders)
         self.reloads = Reloads(settings, client, monitor, folders)
-        credentials = Credentials(client, monitor)
+        self.credentials = credentials = Credentials(client, monitor, translates=settings.translate)
         self._sender = Sender(settings, client, monitor, self.queue, credentials)
         self.pipeline = Pipeline(
             self.profiles, Pins(self._store, credentials, monitor), self._sender

@@ -10,7 +10,6 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
-from multidict import CIMultiDict
 
 from sampleguard.codec import Json
 
@@ -35,6 +34,12 @@ class Delta(Struct, frozen=True):
     finish: str | None = None
     raw_json: Json = {}
 
+    @property
+    def text(self) -> str:
+        """All that the model wrote. The ids of calls are the server's, so they are left out."""
+        calls = "".join(call.name + call.arguments for call in self.calls) if self.calls else ""
+        return self.reasoning + self.content + calls
+
 
 class Usage(Struct, frozen=True):
     prompt: int = 0
@@ -52,24 +57,6 @@ class Change(Struct, frozen=True):
     reason: str
 
 
-class Note(Struct, frozen=True):
-    """What a middleware has to tell of a request. It travels in an event of its own."""
-
-    headers: CIMultiDict[str] | None = None
-    """Those of the server's reply."""
-    waited: float = 0
-    behind: tuple[str, ...] = ()
-    """The requests that it waited for, by their ids."""
-    replay: str | None = None
-    changes: tuple[Change, ...] = ()
-    faults: tuple[str, ...] = ()
-    repeats: tuple[str, ...] = ()
-    retries: tuple[str, ...] = ()
-    """The fault of each reply that was thrown away and sampled again."""
-    seed: int | None = None
-    """The seed of the last of those tries."""
-
-
 class Event(Struct, frozen=True):
     deltas: tuple[Delta, ...] = ()
     usage: Usage | None = None
@@ -78,7 +65,6 @@ class Event(Struct, frozen=True):
     """The bytes received, to be forwarded as they are. None if the event must be encoded again."""
     whole: bool = False
     """Whether this is an entire unstreamed reply."""
-    note: Note | None = None
 
     @property
     def has_text(self) -> bool:
@@ -92,8 +78,7 @@ class Event(Struct, frozen=True):
 
 
 def gather(events: list[Event]) -> Event:
-    """Join a reply's events into one, less the notes."""
-    events = [event for event in events if not event.note]
+    """Join a reply's events into one."""
     if len(events) == 1 and events[0].whole:
         return events[0]
     deltas = sorted((delta for event in events for delta in event.deltas), key=_index)

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sampleguard.generation import canary
+from sampleguard.checks import canary
 from tests.support import models
 from tests.support.callers import HI, until
 from tests.support.calls import offer

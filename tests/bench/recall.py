@@ -10,20 +10,20 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from statistics import median
 
 from structlog.testing import capture_logs
 
+from sampleguard.checks.recall import doubling
+from sampleguard.checks.subject import Subject
+from sampleguard.checks.table import CHECKS
 from sampleguard.core import Core
 from sampleguard.demo.engine import Engine
 from sampleguard.demo.model import default_model
-from sampleguard.doctor.computation import Computation
 from sampleguard.doctor.examine import reach
 from sampleguard.policy import Library
 from sampleguard.settings import Settings
-from sampleguard.watch.recall import RecallTest
 from tests.bench.detection import requests_to_find
 from tests.bench.tables import row, table
 from tests.support import pipelines
@@ -60,8 +60,8 @@ async def wrong(folder):
         if not (folder / name).exists():
             continue
         async with served(folder, name) as settings, Core(settings, Library()) as core:
-            checks = Computation(core.pipeline, await reach(core, None), 4096, str).checks
-            results = [await check() for check in checks.values()]
+            subject = Subject(await reach(core, None), core.pipeline.probe, lengths=doubling(4096))
+            results = [await CHECKS[check].run(subject) for check in ("recall", "long_recall")]
             count = "-"
             if results[0].verdict == "broken":
                 count = await requests_to_find(settings.upstream, "miscomputed", canary=True)
@@ -75,12 +75,12 @@ async def sound(folder, runs, only):
             continue
         lists, levels, seconds = Counter(), Counter(), []
         async with served(folder, name, **properties) as at, Core(at, Library()) as core:
-            ask = partial(core.pipeline.ask, (await reach(core, None)).model)
+            subject = Subject(await reach(core, None), core.pipeline.probe)
             for _ in range(round(runs * share)):
-                began, result = time.monotonic(), await RecallTest(ask, None).run()
+                began, result = time.monotonic(), await CHECKS["recall"].run(subject)
                 seconds.append(time.monotonic() - began)
-                lists[len(result.attempts)] += 1
-                levels[(finding := result.finding()) and finding.level] += 1
+                lists[result.measured["lists"]] += 1
+                levels[result.finding and result.finding.level] += 1
         needed = ", ".join(f"{count}: {lists[count]}" for count in sorted(lists))
         alarms = levels["suspected"], levels["confirmed"]
         row(title, len(seconds), needed, *alarms, f"{median(seconds):.2f}")

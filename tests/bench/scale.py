@@ -21,6 +21,7 @@ from sampleguard.codec import decode
 from sampleguard.core import Core
 from sampleguard.events import Delta, Event, Usage
 from sampleguard.generation import watching
+from sampleguard.generation.middleware import Facts
 from sampleguard.generation.watching import Transcript
 from sampleguard.policy import Library
 from sampleguard.sampling import make_plan
@@ -110,7 +111,7 @@ async def watch(server, _):
             plan.body["messages"][0]["content"] = str(number // 4)
             text = f"{number} {loads.PROSE * 10}"
             transcript.add(Event((Delta(content=f"{text}{number}", finish="stop"),), Usage(9, 200)))
-            watching.judge(core.monitor.watched(request.model), plan, transcript)
+            watching.judge(core.monitor.watched(request.model), plan, transcript, Facts())
 
         tracemalloc.start()
         for _ in range(400_000):

@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from sampleguard.watch.findings import KINDS
+from sampleguard.checks.table import KINDS
 from tests.support.data import ROOT
 from tests.support.programs import output_of
 

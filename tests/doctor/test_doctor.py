@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from sampleguard.doctor.checks import ESSENTIAL
 from tests.support import models
 from tests.support.programs import command, free_port
 from tests.support.servers import document
 
 WORKS, BROKEN, UNSURE = ("works",) * 2, ("broken",) * 2, ("inconclusive",) * 2
 FIXED = ("broken", "works")
+ESSENTIAL = ("randomness", "seed", "greedy", "temperature", "top_k", "top_p", "stop", "max_tokens")
 
 
 async def examine(upstream, *flags):

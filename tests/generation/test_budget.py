@@ -94,3 +94,10 @@ async def test_a_servers_own_budget_is_preferred(pair):
     await caller.chat()
     await caller.chat(think=False)
     assert [body.get("thinking_budget_tokens") for body in upstream.bodies] == [4, None]
+
+
+@BOTH_WAYS
+async def test_the_same_request_gets_its_answer_again(pair, how):
+    _, caller = await pair("openarc", QWEN, model(openarc_says, *"abcdefgh"), policy=BUDGET)
+    for _ in range(3):
+        assert (await caller.chat(**how)).parts() == ("abcd", "Twelve.", "stop")

@@ -116,7 +116,7 @@ async def test_a_fault_of_long_prompts_that_cannot_be_tested_outlives_short_ones
     found = await finding(caller)
     assert (found["kind"], found["level"]) == ("degenerate", "suspected")
     assert "about 4000 tokens or more" in found["evidence"]
-    assert "up to about 900 tokens gave text, and the canary passed" in found["evidence"]
+    assert "up to about 900 tokens gave text" in found["evidence"]
     assert "Keep prompts below" in found["remedy"]
 
     upstream.script = lambda body: document(

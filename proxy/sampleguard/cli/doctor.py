@@ -60,10 +60,10 @@ def doctor(
         upstream_key=upstream_key,
     )
     if cure:
-        treatment = process.run(curing.cure(settings, model, recall_tokens), "critical")
-        print(dumps(treatment.as_json(), indent=2) if json else treatment.as_text())
-        return int(not treatment.sound)
-    report = process.run(display.consult(settings, model, recall_tokens), "critical")
+        cured = process.run(curing.cure(settings, model, recall_tokens), "critical")
+        print(dumps(cured.as_json(), indent=2) if json else cured.as_text())
+        return int(not cured.sound)
+    report = process.run(display.run_doctor(settings, model, recall_tokens), "critical")
     if json:
         print(dumps(report.as_json(), indent=2))
     else:

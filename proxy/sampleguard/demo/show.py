@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rich.table import Table
 
+from sampleguard.checks.subject import PROMPTS
 from sampleguard.demo import model as smollm2
 from sampleguard.demo.bare import BareServer
 from sampleguard.demo.engine import Engine
@@ -16,7 +17,6 @@ from sampleguard.doctor.examine import Report
 from sampleguard.server import process
 from sampleguard.server.app import running
 from sampleguard.settings import Settings
-from sampleguard.watch.probes import PROMPTS
 
 
 async def demo(model: Path | None, device: str, listen: str, *, once: bool) -> None:
@@ -29,7 +29,7 @@ async def demo(model: Path | None, device: str, listen: str, *, once: bool) -> N
         settings = Settings(upstream=bare, backend="genai")
         async with running(replace(settings, listen=listen)) as proxy:
             # This server outlives a failed request, so the pipeline's own error can be shown.
-            report = await display.consult(settings, name, 256, spare=False)
+            report = await display.run_doctor(settings, name, 256, spare=False)
             console.print(f'Five times, at temperature 2: "{PROMPTS[0]}"\n', style="bold")
             console.print(_samples(report))
             console.line()

@@ -11,19 +11,19 @@ import shlex
 import signal
 import time
 from dataclasses import dataclass, field
-from functools import partial
 from importlib.metadata import version
 
 import yaml
 
 from sampleguard.apis import CHAT
 from sampleguard.backends.genai import cures_for
+from sampleguard.checks.recall import doubling
+from sampleguard.checks.subject import Result, Subject
+from sampleguard.checks.table import CHECKS
 from sampleguard.codec import Json
 from sampleguard.core import Core
-from sampleguard.doctor.computation import Computation
 from sampleguard.doctor.display import say
-from sampleguard.doctor.examine import reach, result_of
-from sampleguard.doctor.subject import Result
+from sampleguard.doctor.examine import reach
 from sampleguard.errors import ApiError, SetupError
 from sampleguard.policy import Library
 from sampleguard.sampling import Request
@@ -33,7 +33,7 @@ from sampleguard.watch.remedies import remedy
 
 
 @dataclass
-class Treatment:
+class CureReport:
     about: str
     tried: dict[str, Result] = field(default_factory=dict)
     """By the settings, starting with those that the model was loaded with."""
@@ -53,33 +53,33 @@ class Treatment:
         return {"about": self.about, "sound": self.sound, "tried": tried, "advice": self.advice}
 
 
-async def cure(settings: Settings, model: str | None, tokens: int) -> Treatment:
+async def cure(settings: Settings, model: str | None, tokens: int) -> CureReport:
     """Raises SetupError if it cannot begin. The server has not been changed then."""
     async with Core(settings, Library.load(settings.policies)) as core:
         request = await reach(core, model)
-        patient, backend = _Patient(core, request.model, tokens), request.backend
-        original = await patient.load_request() if backend.load_path else {}
-        treatment = Treatment(_about(request, original))
-        result = treatment.tried["as loaded"] = await patient.test()
+        search, backend = CureSearch(core, request.model, tokens), request.backend
+        original = await search.load_request() if backend.load_path else {}
+        report = CureReport(_about(request, original))
+        result = report.tried["as loaded"] = await search.test()
         if result.verdict != "broken" and not result.finding:
-            treatment.sound = result.verdict == "works"
-            why = "It is sound" if treatment.sound else "It could not be judged"
-            treatment.advice.append(f"{why}, so nothing was changed.")
+            report.sound = result.verdict == "works"
+            why = "It is sound" if report.sound else "It could not be judged"
+            report.advice.append(f"{why}, so nothing was changed.")
         elif result.finding and result.finding.symptom == "no_spaces":
-            treatment.advice.append(remedy(settings, backend, request.model, None, result.finding))
+            report.advice.append(remedy(settings, backend, request.model, None, result.finding))
         elif not original:
-            treatment.advice += [
+            report.advice += [
                 "Nothing was changed. Start the server with each of these in turn, then with "
                 "several, and run this command again:",
                 "\n".join(f"- {each}" for each in backend.settings_to_try),
             ]
         else:
-            await patient.treat(original, treatment)
-        return treatment
+            await search.treat(original, report)
+        return report
 
 
 @dataclass(frozen=True)
-class _Patient:
+class CureSearch:
     core: Core
     name: str
     tokens: int
@@ -101,19 +101,24 @@ class _Patient:
 
     async def test(self) -> Result:
         """It works if no check is broken, and each one that ever was broken now works."""
-        request, results = await self.core.pipeline.request(CHAT, {"model": self.name}), {}
-        computation = Computation(self.core.pipeline, request, self.tokens, say)
-        for name, check in computation.checks.items():
+        subject = await self._subject()
+        for name, check in CHECKS.items():
+            if not (check.of_model and check.applies(subject)):
+                continue
             say(f"  {name}")
-            result = results[name] = await result_of(check)
+            result = await check.judge(subject)
             result.evidence = f"{name}: {result.evidence}"
             if result.verdict == "broken" or result.finding:
                 self.must_work.add(name)
             if result.verdict != "works" and name in self.must_work:
                 return result
-        return Result("works", "; ".join(each.evidence for each in results.values()))
+        return Result("works", "; ".join(each.evidence for each in subject.results.values()))
 
-    async def treat(self, original: Json, treatment: Treatment) -> None:
+    async def _subject(self) -> Subject:
+        request = await self.core.pipeline.request(CHAT, {"model": self.name})
+        return Subject(request, self.core.pipeline.probe, lengths=doubling(self.tokens), say=say)
+
+    async def treat(self, original: Json, report: CureReport) -> None:
         before, config = await self._speed(), original.get("runtime_config") or {}
         if task := asyncio.current_task():
             with contextlib.suppress(NotImplementedError):
@@ -121,33 +126,33 @@ class _Patient:
         try:
             for each in cures_for(original["device"], config):
                 name = ", ".join(f"{key}: {value}" for key, value in each.items())
-                if await self._try(name, original | {"runtime_config": config | each}, treatment):
+                if await self._try(name, original | {"runtime_config": config | each}, report):
                     after = await self._speed()
                     speeds = f"It wrote {before} tokens a second before, and {after} now."
-                    treatment.advice += [speeds, *self._to_keep(config | each)]
-                    treatment.sound = True
+                    report.advice += [speeds, *self._to_keep(config | each)]
+                    report.sound = True
                     return
             if original["device"] != "CPU":
-                works = await self._try("on the CPU", original | {"device": "CPU"}, treatment)
+                works = await self._try("on the CPU", original | {"device": "CPU"}, report)
                 cause = "the device's plugin or driver" if works else "the model's conversion"
-                treatment.advice.append(f"That points to {cause}.")
-            treatment.advice.append(
+                report.advice.append(f"That points to {cause}.")
+            report.advice.append(
                 "No known setting cures it. Report this in the tracker of openvinotoolkit/openvino "
                 "on GitHub, with the versions of OpenVINO and the driver, and the export command."
             )
         except (ApiError, *TRANSPORT_ERRORS):
-            treatment.advice.append("The search ended early, because the server stopped answering.")
+            report.advice.append("The search ended early, because the server stopped answering.")
         except asyncio.CancelledError:
-            treatment.advice.append("The search was interrupted.")
+            report.advice.append("The search was interrupted.")
         finally:
-            if not treatment.sound:
-                treatment.advice.append(await self._restore(original))
+            if not report.sound:
+                report.advice.append(await self._restore(original))
 
-    async def _try(self, name: str, request: Json, treatment: Treatment) -> bool:
+    async def _try(self, name: str, request: Json, report: CureReport) -> bool:
         say(f"Trying {name}")
         status = await self.core.reloads.load(self.name, request)
         refused = Result("inconclusive", f"the load failed with HTTP {status}")
-        result = treatment.tried[name] = await self.test() if status == 200 else refused
+        result = report.tried[name] = await self.test() if status == 200 else refused
         return result.verdict == "works"
 
     async def _restore(self, original: Json) -> str:
@@ -190,7 +195,7 @@ class _Patient:
     async def _speed(self) -> str:
         """The best of three, as a caller or a proxy's canary may be using the model too."""
         fields = {"prompt": "1, 2, 3,", "temperature": 0, "max_tokens": 32}
-        ask, rates = partial(self.core.pipeline.ask, self.name), []
+        ask, rates = (await self._subject()).ask, []
         with contextlib.suppress(ApiError):
             for _ in range(3):
                 began, reply = time.monotonic(), await ask(fields)

@@ -9,16 +9,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from sampleguard.checks.subject import Result
 from sampleguard.core import Core
 from sampleguard.doctor.examine import Report, examine
-from sampleguard.doctor.subject import Result
 from sampleguard.policy import Library
 from sampleguard.settings import Settings
 
 _COLOURS = {"works": "green", "broken": "bold red", "inconclusive": "yellow"}
 
 
-async def consult(
+async def run_doctor(
     settings: Settings, model: str | None, tokens: int, *, spare: bool = True
 ) -> Report:
     async with Core(settings, Library.load(settings.policies)) as core:

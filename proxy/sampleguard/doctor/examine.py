@@ -1,35 +1,26 @@
-"""Runs every check on both subjects, and says what to do about each failure."""
+"""Runs every check bare and behind the proxy, and says what to do about each failure."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from sampleguard.apis import CHAT
-from sampleguard.backends import Backend, genai
+from sampleguard.backends import Backend
+from sampleguard.checks.recall import doubling
+from sampleguard.checks.subject import Result, Subject
+from sampleguard.checks.table import CHECKS, PIPELINE_ERROR, Check
 from sampleguard.codec import Json
 from sampleguard.core import Core
-from sampleguard.doctor.checks import CHECKS, ESSENTIAL, SAMPLED
-from sampleguard.doctor.computation import Computation
-from sampleguard.doctor.subject import Decided, Result, Subject
+from sampleguard.doctor.subject import Bare, Guarded
 from sampleguard.errors import ApiError, SetupError
 from sampleguard.sampling import Request
 from sampleguard.settings import Settings
-from sampleguard.watch.findings import Finding, Kind
-from sampleguard.watch.probes import chat
 from sampleguard.watch.remedies import remedy
 
-_FINDINGS: dict[str, Kind] = {
-    "sight": "miscomputed",
-    "randomness": "frozen",
-    "temperature": "frozen",
-    "seed": "seed_ignored",
-    "drift": "greedy_drift",
-}
-_PIPELINE_ERROR = "OpenVINO GenAI refused it"
+_SAMPLED = ("randomness", "temperature", "seed", "top_k", "top_p", "min_p", "greedy")
 
 
 @dataclass(frozen=True)
-class Check:
+class Row:
     name: str
     bare: Result
     guarded: Result
@@ -41,12 +32,11 @@ class Report:
     backend: Backend
     model: str
     policy: str | None
-    checks: list[Check]
+    checks: list[Row]
 
     @property
     def failed(self) -> bool:
-        decisive = (*ESSENTIAL, "sane_output", "recall", "long_recall", "sight")
-        return any(c.name in decisive and c.guarded.verdict == "broken" for c in self.checks)
+        return any(CHECKS[it.name].decides and it.guarded.verdict == "broken" for it in self.checks)
 
     def as_json(self) -> Json:
         return {
@@ -71,31 +61,23 @@ async def examine(
     core: Core, model: str | None, tokens: int, say: Callable[[str], None], *, spare: bool = True
 ) -> Report:
     """`say` is told of each check as it starts. Raises SetupError if there is nothing to test."""
-    request = await reach(core, model)
-    bare, guarded = (
-        Subject(core.pipeline, request, guarded=on, spare=spare) for on in (False, True)
-    )
-    guarded.bare = bare.results
-    computation = Computation(core.pipeline, request, tokens, say).checks
-    *first, last = CHECKS  # The last is safe behind the proxy, if anywhere, so it goes there first.
-    for at, name in enumerate(names := [*first, *computation, last], 1):
-        say(f"[{at}/{len(names)}] {name}")
-        if name in computation:
-            bare.results[name] = guarded.results[name] = await _run(name, bare, computation[name])
-            continue
-        for subject in (guarded, bare) if name == last else (bare, guarded):
-            subject.results[name] = await _run(name, subject, partial(CHECKS[name], subject))
-
-    checks = [
-        Check(
-            n,
-            bare.results[n],
-            guarded.results[n],
-            _remedy(core.settings, request, n, bare, guarded),
-        )
-        for n in dict.fromkeys([*ESSENTIAL, "sane_output", *computation, *CHECKS])
-    ]
-    return Report(request.backend, request.model, request.policy.name, checks)
+    request, send = await reach(core, model), core.pipeline.probe
+    plain = Subject(request, send, lengths=doubling(tokens), say=say)
+    bare = Bare(request, send, spare=spare)
+    guarded = Guarded(request, send, bare=bare)
+    checks, rows = [check for check in CHECKS.values() if check.applies(plain)], []
+    for at, check in enumerate(checks, 1):
+        say(f"[{at}/{len(checks)}] {check.name}")
+        if check.of_model:
+            without = behind = await check.judge(plain)
+        elif at < len(checks):
+            without, behind = await _run(check, bare), await _run_guarded(check, guarded)
+        else:  # The last is safe behind the proxy, if anywhere, so it goes there first.
+            behind, without = await _run_guarded(check, guarded), await _run(check, bare)
+        advice = _remedy(core.settings, request, check.name, without, behind)
+        rows.append(Row(check.name, without, behind, advice))
+    rows.sort(key=lambda row: not CHECKS[row.name].decides)
+    return Report(request.backend, request.model, request.policy.name, rows)
 
 
 async def reach(core: Core, model: str | None) -> Request:
@@ -116,7 +98,7 @@ async def reach(core: Core, model: str | None) -> Request:
     except ApiError as error:
         raise SetupError(error.message) from None
     try:
-        await core.pipeline.ask(model, chat() | {"max_tokens": 1})
+        await Subject(request, core.pipeline.probe).ask({"max_tokens": 1})
     except ApiError as error:
         hint = " Give its key with --upstream-key." * (error.status in (401, 403))
         cause = " ".join(error.message.split())[:200]
@@ -124,43 +106,36 @@ async def reach(core: Core, model: str | None) -> Request:
     return request
 
 
-async def result_of(check: Callable[[], Awaitable[Result]]) -> Result:
-    try:
-        return await check()
-    except Decided as decided:
-        return decided.result
-    except ApiError as error:
-        if genai.is_validation_error(error.message):
-            return Result("broken", f"HTTP {error.status}: {_PIPELINE_ERROR}")
-        temporary = error.status > 500 or error.status == 429
-        return Result("inconclusive" if temporary else "broken", f"HTTP {error.status}")
-
-
-async def _run(name: str, subject: Subject, check: Callable[[], Awaitable[Result]]) -> Result:
-    subject.overruled.clear()
-    if name != "sane_output" and subject.results["sane_output"].verdict == "broken":
+async def _run(check: Check, subject: Subject) -> Result:
+    if (sane := subject.results.get("sane_output")) and sane.verdict == "broken":
         return Result("inconclusive", "the output is not text")
-    result = await result_of(check)
-    if name in subject.overruled and (name != "max_tokens" or result.verdict != "works"):
-        return Result("inconclusive", "the policy sets it")
+    return await check.judge(subject)
+
+
+async def _run_guarded(check: Check, subject: Guarded) -> Result:
+    subject.overruled.clear()
+    result, name = await _run(check, subject), check.name
     overruled = subject.overruled & {"temperature", "seed"}
-    if result.verdict == "broken" and name in SAMPLED and overruled:
-        return Result("inconclusive", f"the policy sets the {min(overruled)}")
+    if name in subject.overruled and (name != "max_tokens" or result.verdict != "works"):
+        result = Result("inconclusive", "the policy sets it")
+    elif result.verdict == "broken" and name in _SAMPLED and overruled:
+        result = Result("inconclusive", f"the policy sets the {min(overruled)}")
+    subject.results[name] = result
     return result
 
 
 def _remedy(
-    settings: Settings, request: Request, name: str, bare: Subject, guarded: Subject
+    settings: Settings, request: Request, name: str, bare: Result, guarded: Result
 ) -> str | None:
-    result, backend = guarded.results[name], guarded.backend
-    if result.verdict != "broken":
-        fixed = result.verdict == "works" and bare.results[name].verdict == "broken"
+    backend = request.backend
+    if guarded.verdict != "broken":
+        fixed = guarded.verdict == "works" and bare.verdict == "broken"
         return "sampleguard fixes this." if fixed else None
-    if _PIPELINE_ERROR in result.evidence and not backend.known:
+    if PIPELINE_ERROR in guarded.evidence and not backend.known:
         return "The server hands values straight to a pipeline: use --backend genai."
-    kind = _FINDINGS.get(name)
-    if finding := result.finding or (kind and Finding(kind, "confirmed", "")):
-        return remedy(settings, backend, guarded.model, request.profile, finding)
+    if finding := guarded.finding:
+        finding.seeded = True  # The proxy gave the seeds, unless the policy says not to.
+        return remedy(settings, backend, request.model, request.profile, finding)
     if name in backend.apis[CHAT.name]:
         return f"{backend.title} ignores this. Callers are told in X-Sampleguard-Ignored."
     return "No proxy can fix this. Report it to the server's maintainers, with this table."

@@ -56,8 +56,7 @@ async def choices(inner: Generate, plan: Plan, context: Context) -> Events:
         part = await plan_for(amend(request, body=body), fixed)
         async with aclosing(inner(part, context)) as events:
             async for event in events:
-                if event.note:  # All the choices derive from the request's seed.
-                    event = Event(note=replace(event.note, seed=None))
+                context.facts.seed = seed  # Every choice and retry derives from this one.
                 yield merger.take(event, *(replace(delta, index=index) for delta in event.deltas))
         usage = merger.end_generation()
     yield usage
@@ -83,7 +82,7 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
                 delta = event.deltas[0] if event.deltas else Delta()
                 notes.append(delta.reasoning)
                 answering = answering or bool(delta.content or delta.calls)
-                if can_stop or event.note:
+                if can_stop:
                     yield merger.take(event, *event.deltas)
                     thinking = bool(delta.reasoning) and not (answering or delta.finish)
                     out_of_time = thinking and merger.spent >= plan.budget

@@ -10,7 +10,7 @@ from contextlib import aclosing
 
 from sampleguard.apis.base import sizes_in
 from sampleguard.errors import ApiError
-from sampleguard.events import Change, Event, Note
+from sampleguard.events import Change
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.planning import plan_again
 from sampleguard.sampling import Plan
@@ -29,7 +29,10 @@ async def fit(inner: Generate, plan: Plan, context: Context) -> Events:
         except ApiError as error:
             if error.status != 400 or (limit := _lower(plan, error.message)) is None:
                 raise
-        yield Event(note=Note(changes=(Change("max_tokens", str(limit or "removed"), "context"),)))
+        facts, change = context.facts, Change("max_tokens", str(limit or "removed"), "context")
+        facts.changes = (*(each for each in facts.changes if each.field != change.field), change)
+        others = {name: value for name, value in facts.values.items() if name != change.field}
+        facts.values = others | ({change.field: limit} if limit else {})
         plan = await plan_again(plan, max_tokens=limit)
 
 

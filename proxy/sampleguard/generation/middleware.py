@@ -1,14 +1,35 @@
-"""The shape of all middleware: a plan goes in, and a stream of events comes out."""
+"""The shape of all middleware: a plan goes in, and a stream of events comes out.
+
+Events hold only the reply. Whatever else a middleware has to tell goes in the context's `facts`.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from multidict import CIMultiDict
 
-from sampleguard.events import Event, Note
+from sampleguard.events import Change, Event
 from sampleguard.sampling import Plan
+
+
+@dataclass(slots=True, kw_only=True)
+class Facts:
+    """What was done for one request. The plan gives the first three, and middleware amends them."""
+
+    values: Mapping[str, float] = field(default_factory=dict)
+    seed: int | None = None
+    changes: tuple[Change, ...] = ()
+    server_headers: CIMultiDict[str] | None = None
+    waited: float = 0
+    behind: tuple[str, ...] = ()
+    """The requests that it waited for, by their ids."""
+    replay: str | None = None
+    faults: list[str] = field(default_factory=list)
+    repeats: tuple[str, ...] = ()
+    retries: tuple[str, ...] = ()
+    """The fault of each reply that was thrown away and sampled again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,21 +40,13 @@ class Context:
     query: str = ""
     name: str = "canary"
     """The request's id, for those that wait behind it."""
+    facts: Facts = field(default_factory=Facts)
     original: tuple[Plan, bytes] | None = None
     """A plan that changes nothing, and the caller's own bytes to send for it."""
     probe: bool = False
     """The proxy itself is asking, so the reply is no evidence about callers' traffic."""
     keep_until: Callable[[asyncio.Task[None]], None] = lambda owner: None
     """Is given the task that holds the request's slot, which outlives a caller who leaves."""
-
-
-class Faults(list[str]):
-    """Those that stages have found, and that have not gone out in a note yet."""
-
-    def take(self) -> Event:
-        event = Event(note=Note(faults=tuple(self)))
-        self.clear()
-        return event
 
 
 Events: TypeAlias = AsyncGenerator[Event, None]

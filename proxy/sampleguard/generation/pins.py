@@ -20,7 +20,7 @@ from multidict import CIMultiDict
 from sampleguard.apis.reading import Reader
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError, refusal
-from sampleguard.events import Event, Note, gather
+from sampleguard.events import gather
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.policy.schema import Reasoning
 from sampleguard.sampling import Plan
@@ -80,9 +80,8 @@ class Pins:
         who = fingerprint(context.headers, context.query)
         search = (key_of(plan, who), bool(wish))
         leads = search not in self._shared
-        notes: list[Note] = []
         if leads:
-            task = asyncio.create_task(self._find(inner, plan, context, who, notes, *search))
+            task = asyncio.create_task(self._find(inner, plan, context, who, *search))
             self._shared[search] = _Shared(task)
         shared = self._shared[search]
         shared.waiters += 1
@@ -95,30 +94,22 @@ class Pins:
                 shared.task.cancel()
 
         if stored_before or not leads:
-            backend = plan.request.backend
-            await self._credentials.check(who, context.headers, context.query, backend, plan.route)
-        replay = "miss" if leads and not stored_before else "hit"
-        for note in [Note(CIMultiDict(answer.headers), replay=replay), *notes]:
-            yield Event(note=note)
+            await self._credentials.check(context.headers, context.query, plan.route, always=True)
+        facts = context.facts
+        facts.replay = "miss" if leads and not stored_before else "hit"
+        facts.server_headers = facts.server_headers or CIMultiDict(answer.headers)
         reader = Reader(plan.request.api, streamed=answer.streamed)
         for event in [*reader.feed(answer.body), *reader.close()]:
             yield event
 
     async def _find(
-        self,
-        inner: Generate,
-        plan: Plan,
-        context: Context,
-        who: str,
-        notes: list[Note],
-        key: Key,
-        afresh: bool,
+        self, inner: Generate, plan: Plan, context: Context, who: str, key: Key, afresh: bool
     ) -> tuple[Answer, bool]:
         """The answer, and whether it was stored before this search made one."""
         try:
             earlier = None if afresh else await self._store.get(key)
             if earlier is None:
-                answer, sound = await self._generate(inner, plan, context, who, notes)
+                answer, sound = await self._generate(inner, plan, context, who)
                 if sound:
                     earlier = await self._store.put(key, answer.packed(), replace=afresh)
             found = (answer, False) if earlier is None else (Answer.unpacked(earlier), True)
@@ -132,15 +123,13 @@ class Pins:
         return found
 
     async def _generate(
-        self, inner: Generate, plan: Plan, context: Context, who: str, notes: list[Note]
+        self, inner: Generate, plan: Plan, context: Context, who: str
     ) -> tuple[Answer, bool]:
         """The server's answer, and whether it is fit to be pinned."""
         asked = time.monotonic()
         async with aclosing(inner(plan, context)) as stream:
             events = [event async for event in stream]
-        notes += [event.note for event in events if event.note]
-        events = [event for event in events if not event.note]
-        self._credentials.accepted(who, asked + sum(note.waited for note in notes))
+        self._credentials.accepted(who, asked + context.facts.waited)
 
         reply = gather(events)
         streamed = _kept_as_stream(plan) and not events[0].whole
@@ -148,12 +137,12 @@ class Pins:
             body = b"".join(event.raw or b"" for event in events)
         else:
             body = plan.request.api.writer(plan.body).whole(reply)
-        cors = [*next((cors_in(note.headers) for note in notes if note.headers), {}).items()]
+        cors = list(cors_in(context.facts.server_headers or CIMultiDict()).items())
         findings = self._monitor.watched(plan.request.model).load.findings
         sound = (
             all(delta.finish in _WHOLE for delta in reply.deltas)
             and any(d.content.strip() or d.reasoning.strip() or d.calls for d in reply.deltas)
-            and UNUSABLE.isdisjoint(f for note in notes for f in note.faults)
+            and UNUSABLE.isdisjoint(context.facts.faults)
             and not (findings.confirmed("degenerate") or findings.confirmed("miscomputed"))
         )
         return Answer(body, streamed, cors), sound

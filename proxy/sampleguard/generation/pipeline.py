@@ -7,9 +7,10 @@ from functools import partial
 
 from multidict import CIMultiDict
 
-from sampleguard.apis import CHAT, COMPLETIONS, Api
+from sampleguard.apis import Api
 from sampleguard.codec import Json, as_text
-from sampleguard.generation import fanout, limits, loops, probing, replies, retries
+from sampleguard.events import Event
+from sampleguard.generation import fanout, limits, loops, replies, retries
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.pins import Pins
 from sampleguard.generation.planning import HEAVY, LARGE
@@ -17,7 +18,6 @@ from sampleguard.generation.slots.send import Owner, Sender
 from sampleguard.generation.watching import watch
 from sampleguard.sampling import Plan, Request
 from sampleguard.upstream.profiles import Profiles
-from sampleguard.watch.probes import ProbeReply
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,7 @@ class Pipeline:
             (partial(fanout.budget, can_stop=can_stop), plan.budget),
             (loops.answer, stops_loops and plan.mode.thinks),
             (partial(watch, monitor=monitor), not context.probe),
-            (loops.cut, stops_loops),
-            (partial(replies.repair, habits=monitor.model(request.model).load.thinks), rewritten),
+            (partial(replies.repair, observed=monitor.model(request.model).load.thinks), rewritten),
             (limits.fit, request.backend.refuses_long_limit and plan.limit and not plan.verbatim),
         )
         generate: Generate = owner.send
@@ -66,23 +65,11 @@ class Pipeline:
                 generate = partial(wrapper, generate)
         return generate(plan, context)
 
-    async def screen(self, api: Api, headers: CIMultiDict[str], query: str) -> None:
-        """Raises the server's refusal of this key. Call it before any work that may be costly."""
-        backend = self._sender.monitor.backend or await self._sender.monitor.current()
-        if api.translatable and (api.name not in backend.apis or self._sender.settings.translate):
-            headers, api = CIMultiDict(headers, **api.as_chat_headers(headers)), CHAT
-        await self._sender.credentials.screen(headers, query, backend, api)
-
-    async def ask(self, model: str, fields: Json) -> ProbeReply:
-        """A probe with these fields, as raw text if they have a prompt."""
-        request = await self.request(COMPLETIONS if "prompt" in fields else CHAT, {"model": model})
-        return await self.probe(probing.probe_plan(request, fields))
-
-    async def probe(self, plan: Plan) -> ProbeReply:
-        """A generation of the proxy's own, for the canary or the doctor."""
+    async def probe(self, plan: Plan) -> list[Event]:
+        """A generation of the proxy's own, for a check."""
         headers, owners = CIMultiDict(self._sender.client.own_headers), list[asyncio.Task[None]]()
         context = Context(headers, probe=True, keep_until=owners.append)
         async with aclosing(self.generate(plan, context)) as events:
-            reply = probing.summary(plan, [event async for event in events])
+            reply = [event async for event in events]
         await asyncio.wait(owners)  # So that the slot is free again.
         return reply

@@ -7,17 +7,19 @@ from msgspec.structs import replace
 
 from sampleguard.errors import ApiError
 from sampleguard.events import Delta, Event
-from sampleguard.generation.middleware import Context, Events, Faults, Generate
+from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.planning import usage_of_cut
-from sampleguard.generation.stages import Habits, choices_in, stages_for
+from sampleguard.generation.stages import ObservedThinking, choices_in, stages_for
 from sampleguard.reply.choices import Choices
 from sampleguard.reply.reasoning import Fold
 from sampleguard.sampling import Plan
 
 
-async def repair(inner: Generate, plan: Plan, context: Context, *, habits: Habits) -> Events:
-    backend, faults = plan.request.backend, Faults()
-    choices = Choices(partial(stages_for, plan, habits, faults.append))
+async def repair(
+    inner: Generate, plan: Plan, context: Context, *, observed: ObservedThinking
+) -> Events:
+    backend, faults = plan.request.backend, context.facts.faults
+    choices = Choices(partial(stages_for, plan, observed, faults.append))
     wanted = choices_in(plan) if plan.stops or plan.request.policy.settings.stop_loops else 0
     # A server that echoes a stop string has stopped, and will send its usage.
     server_stops = backend.stops == "echoing" and bool(plan.body.get("stop"))
@@ -33,11 +35,9 @@ async def repair(inner: Generate, plan: Plan, context: Context, *, habits: Habit
                     event = _with_length(event, plan.limit, deltas - 1)
                 if plan.route is not plan.request.api or (event.usage and backend.volunteers_usage):
                     event = replace(event, raw=None)
-                fed = choices.feed(event)
-                if faults:
-                    yield faults.take()
-                yield fed
-                if wanted and choices.cut_short(wanted) and not server_stops:
+                yield (fed := choices.feed(event))
+                at_stop = server_stops and all(each.finish != "length" for each in fed.deltas)
+                if wanted and not at_stop and choices.cut_short(wanted):
                     usage = event.usage or await usage_of_cut(plan, deltas)
                     yield Event(usage=usage, raw_json=event.raw_json)
                     return
@@ -45,8 +45,6 @@ async def repair(inner: Generate, plan: Plan, context: Context, *, habits: Habit
             failure = _with_advice(plan, error)
     if rest := choices.flush():
         yield rest
-    if faults:
-        yield faults.take()
     if failure:
         raise failure
 

@@ -1,13 +1,11 @@
 """Samples a reply again if it has a visible fault, and none of it has reached the caller."""
 
 from contextlib import aclosing
-from dataclasses import dataclass, field
 
 import structlog
-from msgspec.structs import replace
 
 from sampleguard.errors import ApiError
-from sampleguard.events import Event, Note, Usage, gather
+from sampleguard.events import Event, Usage, gather
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.planning import plan_again
 from sampleguard.sampling import Plan
@@ -20,58 +18,44 @@ _WORTH_A_RETRY = ("empty", "loop", "invalid_json", "invalid_call", "call_as_text
 _APART_FROM_CHOICES = 1000
 
 
-@dataclass
-class _Try:
-    note: Note
-    """The tries before it, and its seed."""
-    events: list[Event] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
-
-    def release(self) -> list[Event]:
-        return [Event(note=replace(self.note, faults=tuple(self.faults))), *self.events]
-
-
 async def retry(inner: Generate, plan: Plan, context: Context, *, live: bool) -> Events:
-    """The watch runs inside this, so a try's faults have been noted when its events end.
+    """The watch runs inside this, so a try's faults are known when its events end.
 
     If `live`, the caller gets text as it comes, so a try that has any is the last.
     """
-    first_seed, most = plan.sampling.seed, plan.request.policy.settings.retries
-    tries, spent = [_Try(Note())], Usage()
-    while True:
-        this, usage, released = tries[-1], Usage(), False
+    facts, first_seed, spent = context.facts, plan.sampling.seed, Usage()
+    others = len(facts.faults)  # Those of earlier choices.
+    held: list[Event] = []
+    for tried in range(plan.request.policy.settings.retries + 1):
+        before, faults, seed, retries = held, facts.faults[others:], facts.seed, facts.retries
+        if tried:
+            if not (fault := _reason_to_retry(faults, before)):
+                break
+            del facts.faults[others:]
+            facts.retries += (fault,)
+            if first_seed is not None:  # Otherwise the server draws one.
+                facts.seed = derived_seed(first_seed, _APART_FROM_CHOICES + tried - 1)
+                plan = await plan_again(plan, seed=facts.seed)
+        held, usage, released = [], Usage(), False
         try:
             async with aclosing(inner(plan, context)) as events:
                 async for event in events:
                     usage = event.usage or usage
-                    if event.usage and len(tries) > 1:
-                        event = event.with_usage(spent + usage)
-                    if released:
-                        yield event
-                    elif event.note:
-                        this.faults += event.note.faults
-                        yield Event(note=replace(event.note, faults=()))
-                    else:
-                        this.events.append(event)
-                        released = live and not event.whole and _says_something(event)
-                        for each in this.release() if released else ():
-                            yield each
+                    held.append(event.with_usage(spent + usage) if event.usage and tried else event)
+                    released = released or (live and not event.whole and _says_something(event))
+                    while released and held:
+                        yield held.pop(0)
         except ApiError as error:
-            if released or len(tries) == 1:
+            if released or not tried:
                 raise
             log.warning("a retry failed", status=error.status, error=error.code)
-            tries.pop()  # The bare server would have given the reply before it.
+            # The bare server would have given the reply before it.
+            held, facts.faults[others:], facts.seed, facts.retries = before, faults, seed, retries
             break
         if released:
             return
-        if len(tries) > most or not (fault := _reason_to_retry(this.faults, this.events)):
-            break
-        spent, seed = spent + usage, None
-        if first_seed is not None:  # Otherwise the server draws one.
-            seed = derived_seed(first_seed, _APART_FROM_CHOICES + len(tries) - 1)
-            plan = await plan_again(plan, seed=seed)
-        tries.append(_Try(Note(retries=(*this.note.retries, fault), seed=seed)))
-    for event in tries[-1].release():
+        spent += usage
+    for event in held:
         yield event
 
 

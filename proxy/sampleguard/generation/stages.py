@@ -19,18 +19,19 @@ from sampleguard.reply.rejoin import Rejoin
 from sampleguard.reply.stop import Stop
 from sampleguard.reply.tables import Dividers
 from sampleguard.sampling import Plan
+from sampleguard.watch.loop_cut import LoopCut
 
-Habits: TypeAlias = dict[bool | None, bool | None]
+ObservedThinking: TypeAlias = dict[bool | None, bool | None]
 """Whether a model of which nothing is known was seen to think, by the thinking switch."""
 
 
 def stages_for(
-    plan: Plan, habits: Habits, fault: Callable[[str], None], index: int, whole: bool
+    plan: Plan, observed: ObservedThinking, fault: Callable[[str], None], index: int, whole: bool
 ) -> list[Stage]:
     request, stages = plan.request, list[Stage]()
     chat = not request.api.raw_prompt
     if chat and not _wants_raw_text(plan):
-        stages += _reasoning_and_calls(plan, habits, fault, whole)
+        stages += _reasoning_and_calls(plan, observed, fault, whole)
         own = request.profile.control_tokens or tokens_of(request.policy.layers)
         stages.append(ControlTokens(partial(fault, "control_token"), own))
     elif not (chat or plan.route.raw_prompt) and _is_cut_at_closer(plan, whole):
@@ -49,11 +50,13 @@ def stages_for(
         stages.append(JsonAlone())
     if request.policy.settings.mend_tables:
         stages.append(Dividers(partial(fault, "broken_table")))
+    if request.policy.settings.stop_loops and not plan.body.get("echo"):
+        stages.append(LoopCut(fault))
     return stages
 
 
 def _reasoning_and_calls(
-    plan: Plan, habits: Habits, fault: Callable[[str], None], whole: bool
+    plan: Plan, observed: ObservedThinking, fault: Callable[[str], None], whole: bool
 ) -> list[Stage]:
     request, thinks, stages = plan.request, plan.mode.thinks, list[Stage]()
     form, tools = _format(plan), offered_tools(plan.body)
@@ -61,8 +64,8 @@ def _reasoning_and_calls(
     prefilled = plan.mode.prefilled and _closer_arrives(plan, form, whole)
 
     learns = cut and thinks is None and not request.backend.thinking_is_off(plan.body)
-    habit = habits.get(plan.mode.switch) if learns else None
-    prefilled |= bool(habit)
+    seen = observed.get(plan.mode.switch) if learns else None
+    prefilled |= bool(seen)
     # The server's split is right for a model that thinks, even where it wrote no opener.
     prefilled |= cut and not whole and bool(thinks) and form.closes_with_think
     if cut:
@@ -71,8 +74,8 @@ def _reasoning_and_calls(
         stages.append(Rejoin(prefilled=lost_closer, thinks=thinks, whole=whole, rereads=rereads))
     if learns:
         # With the whole reply in hand, an earlier "does not think" need not be relied on.
-        learn = partial(habits.__setitem__, plan.mode.switch)
-        stages.append(Learn((habit or None) if whole else habit, learn))
+        learn = partial(observed.__setitem__, plan.mode.switch)
+        stages.append(Learn((seen or None) if whole else seen, learn))
 
     split = Split(
         form.ignoring_calls if tools or cut else form,

@@ -4,9 +4,9 @@ from contextlib import aclosing
 
 import structlog
 
-from sampleguard.events import Delta, Event, Note, Usage, join
+from sampleguard.events import Delta, Event, Usage, join
 from sampleguard.generation.loops import can_answer
-from sampleguard.generation.middleware import Context, Events, Generate
+from sampleguard.generation.middleware import Context, Events, Facts, Generate
 from sampleguard.sampling import Plan
 from sampleguard.upstream.monitor import Monitor
 from sampleguard.upstream.served import ServedModel
@@ -43,31 +43,26 @@ async def watch(inner: Generate, plan: Plan, context: Context, *, monitor: Monit
         async for event in events:
             transcript.add(event)
             yield event
-    if note := judge(monitor.watched(plan.request.model), plan, transcript):
-        yield Event(note=note)
+    judge(monitor.watched(plan.request.model), plan, transcript, context.facts)
 
 
-def judge(model: ServedModel, plan: Plan, transcript: Transcript) -> Note | None:
+def judge(model: ServedModel, plan: Plan, transcript: Transcript, facts: Facts) -> None:
     """Only for a reply that came to its end. A bug in here never fails the request."""
-    found: list[str] = []
-    repeat = None
     try:
         for at, deltas in enumerate(transcript.choices.values()):
             reply = deltas[0] if len(deltas) == 1 else join(deltas)
             if reply.finish not in ("stop", "length", "tool_calls", "content_filter", None):
                 continue
             tokens = transcript.tokens_of(reply)
-            found += (faults := _faults(plan, reply, tokens))
+            facts.faults += (faults := _faults(plan, reply, tokens))
             if at == 0:  # The choices of one generation share a seed.
                 prompt_tokens = transcript.usage.prompt if transcript.usage else 0
                 seen = fingerprint(plan, reply, tokens, prompt_tokens)
                 repeat = model.load.passive.see(seen, plan.sampling, faults, judge=model.is_served)
+                facts.repeats += (repeat,) if repeat else ()
     except Exception:
         log.exception("the watch failed")
     model.mark_used(plan.request.model)
-    return (
-        Note(faults=tuple(found), repeats=(repeat,) if repeat else ()) if found or repeat else None
-    )
 
 
 def _faults(plan: Plan, reply: Delta, tokens: int) -> list[str]:

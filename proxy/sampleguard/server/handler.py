@@ -60,9 +60,9 @@ class Handler:
                 raise refused
             _, mark, query = raw_target(request).partition("?")
             headers = end_to_end(request.headers, same_body=False)
-            screen = partial(self._core.pipeline.screen, api, headers, mark + query)
+            check_key = partial(self._core.credentials.check, headers, mark + query, api)
             if not settings.observe and _may_be_heavy(request):
-                await screen()
+                await check_key()
             data = await incoming.read()
             if settings.observe:
                 tap = Observer(self._core, outcome)
@@ -74,7 +74,7 @@ class Handler:
             asked = await self._request(api, incoming, decoded.body, headers, mark + query)
             outcome.model = asked.model
             if may_be_slow(asked):
-                await screen()
+                await check_key()
             plan = await self._plan(outcome, asked, decoded.halved)
             if translation := plan.request.translation:
                 headers.update(api.as_chat_headers(headers))
@@ -85,6 +85,7 @@ class Handler:
                 headers,
                 mark + query,
                 outcome.id,
+                outcome,
                 original=(plan, data) if not outcome.changes and _is_utf_8(data) else None,
                 keep_until=incoming.keep_until,
             )
@@ -109,9 +110,9 @@ class Handler:
 
     async def count_tokens(self, request: web.BaseRequest, api: Api) -> web.StreamResponse:
         """The server counts if it has this API. Otherwise the proxy does, and takes no slot."""
-        pipeline, headers = self._core.pipeline, end_to_end(request.headers, same_body=False)
+        headers = end_to_end(request.headers, same_body=False)
         query = "".join(raw_target(request).partition("?")[1:])
-        await pipeline.screen(api, headers, query)
+        await self._core.credentials.check(headers, query, api)
         with closing(Body(self._bodies, request)) as incoming:
             data = await incoming.read()
             body = (await incoming.decode(await incoming.decompress(data))).body
@@ -171,12 +172,9 @@ class Handler:
     ) -> web.StreamResponse:
         received, held = [], 0
         async for event in events:
-            if event.note:
-                outcome.add_note(event.note)
-            else:
-                received.append(event)
-                if (held := held + _BYTES_AN_EVENT + 3 * len(event.raw or b"")) > HEAVY:
-                    incoming.hold(held)
+            received.append(event)
+            if (held := held + _BYTES_AN_EVENT + 3 * len(event.raw or b"")) > HEAVY:
+                incoming.hold(held)
         outcome.add(reply := gather(received))
         body = writer.whole(reply)
         headers = self._reply_headers(request, outcome)
@@ -215,7 +213,7 @@ class Handler:
             try:
                 async for event in events:
                     outcome.add(event)
-                    if not event.note and (data := writer.write(event)):
+                    if data := writer.write(event):
                         await stream.send(data)
                 ending = writer.close()
             except (Exception, asyncio.CancelledError) as caught:

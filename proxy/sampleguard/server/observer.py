@@ -65,9 +65,7 @@ class Observer:
         if self._reader and self._plan:
             monitor, model = self._core.monitor, self._plan.request.model
             monitor.answered(model)
-            self._outcome.add(
-                Event(note=judge(monitor.watched(model), self._plan, self._transcript))
-            )
+            judge(monitor.watched(model), self._plan, self._transcript, self._outcome)
 
     def _take(self, read: Callable[[], Iterable[Event]]) -> None:
         with self._never_failing():

@@ -9,7 +9,7 @@ from sampleguard.models import summary
 from sampleguard.status.metrics import COUNTERS, Metrics
 from sampleguard.status.recent import Recent
 from sampleguard.upstream.served import UNKNOWN, ServedModel
-from sampleguard.watch.findings import Finding, Kind
+from sampleguard.watch.findings import Finding
 
 _COUNTERS = (
     "requests",
@@ -21,10 +21,11 @@ _COUNTERS = (
     "retries",
     "reloads",
 )
-_TESTS: dict[str, tuple[Kind, ...]] = {
-    "sampling": ("frozen",),
-    "seed": ("seed_ignored",),
-    "recall": ("miscomputed", "degenerate"),
+# What the canary's checks are shown as. The first of each must pass, and none may fail.
+_TESTS = {
+    "sampling": ("randomness",),
+    "seed": ("seed",),
+    "recall": ("recall", "long_recall", "sane_output"),
 }
 _RESULTS = {True: "works", False: "broken", None: "untested"}
 
@@ -84,9 +85,10 @@ def _tested(model: ServedModel | None) -> Json:
     """What the canary found on this load. Sampling is also broken if the model's files say so."""
     load = model.load if model and model.is_served else None
     tested = {}
-    for name, kinds in _TESTS.items():
-        known = [load.canary.tested[k] for k in kinds if load and k in load.canary.tested]
-        works, at = min(known, default=(None, None))
+    results = load.canary.tested if load else {}
+    for name, checks in _TESTS.items():
+        failed = (results[each] for each in checks if each in results and not results[each][0])
+        works, at = next(failed, results.get(checks[0], (None, None)))
         if name == "sampling" and works is None and load and load.profile:
             works = None if load.profile.samples else False
         tested[name] = {"result": _RESULTS[works], "at": at and _moment(at)}

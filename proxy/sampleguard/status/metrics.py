@@ -14,12 +14,13 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from sampleguard.checks.table import KINDS
 from sampleguard.core import Core
 from sampleguard.status import logs
 from sampleguard.status.outcome import Outcome
 from sampleguard.upstream.served import UNKNOWN
 from sampleguard.watch.faults import FAULTS
-from sampleguard.watch.findings import KINDS, LEVELS
+from sampleguard.watch.findings import LEVELS
 
 MAX_MODEL_LABELS = 64
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
@@ -83,7 +84,7 @@ class Metrics:
             ("replays", [outcome.replay] if outcome.replay else ()),
             ("retries", outcome.retries),
             ("repeats", outcome.repeats),
-            ("reply_faults", outcome.faults),
+            ("reply_faults", set(outcome.faults)),
         ):
             for label in labels:
                 counts[name][model, label] += 1

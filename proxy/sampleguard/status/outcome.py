@@ -1,7 +1,7 @@
 """What became of one generation request.
 
-The request's handler adds each event to it. Nothing else writes to it: middleware sends its notes
-as events. The reply's headers, the log, the metrics and the status all read it.
+Its handler adds the plan and each event, and middleware the facts. The reply's headers, the log,
+the metrics and the status all read it.
 """
 
 import os
@@ -11,17 +11,16 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import quote
 
-from multidict import CIMultiDict
-
 from sampleguard.apis import Api
 from sampleguard.codec import Json
 from sampleguard.errors import ApiError
-from sampleguard.events import Change, Event, Note
+from sampleguard.events import Event
+from sampleguard.generation.middleware import Facts
 from sampleguard.sampling import Plan
 from sampleguard.sampling.fields import FIELD_OF
 from sampleguard.status import explaining
 from sampleguard.status.clients import kind_of_client
-from sampleguard.status.reply_hash import ReplyHash
+from sampleguard.watch.fingerprint import ReplyHash
 
 CALLER_LEFT = 499
 # Any other field's name is a caller's text.
@@ -33,7 +32,7 @@ _quoted = lru_cache(quote)
 
 
 @dataclass(slots=True)
-class Outcome:
+class Outcome(Facts):
     api: Api
     user_agent: str
     id: str = field(default_factory=lambda: os.urandom(8).hex())
@@ -46,10 +45,7 @@ class Outcome:
     # The request.
     policy: str = ""
     """Its name and the thinking mode. Empty if the request was not planned."""
-    values: Mapping[str, float] = field(default_factory=dict)
-    seed: int | None = None
     seed_works: bool = True
-    changes: tuple[Change, ...] = ()
     ignored: tuple[str, ...] = ()
     asked: Mapping[str, str] = field(default_factory=dict)
     """The caller's value for each field that it sent and that may change. It holds no text."""
@@ -57,13 +53,6 @@ class Outcome:
     """Why the same request would get the same reply."""
 
     # The reply.
-    server_headers: CIMultiDict[str] | None = None
-    waited: float = 0
-    behind: tuple[str, ...] = ()
-    replay: str | None = None
-    faults: tuple[str, ...] = ()
-    repeats: tuple[str, ...] = ()
-    retries: tuple[str, ...] = ()
     first_token: float | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -85,8 +74,6 @@ class Outcome:
         self.repeatable = explaining.why_repeatable(sent)
 
     def add(self, event: Event) -> None:
-        if event.note:
-            self.add_note(event.note)
         if event.usage:
             self.prompt_tokens = event.usage.prompt or self.prompt_tokens
             self.completion_tokens = event.usage.completion
@@ -98,24 +85,6 @@ class Outcome:
                 self.reply.add(delta)
                 if self.first_token is None and not event.whole:
                     self.first_token = time.monotonic() - self.began
-
-    def add_note(self, note: Note) -> None:
-        self.server_headers = note.headers or self.server_headers
-        self.waited += note.waited
-        self.behind += note.behind
-        self.replay, self.seed = note.replay or self.replay, note.seed or self.seed
-        self.repeats += note.repeats
-        self.retries += note.retries
-        if note.faults:
-            self.faults = tuple(dict.fromkeys(self.faults + note.faults))
-        if note.changes:
-            later = {each.field: each.value for each in note.changes}
-            self.changes = (*(c for c in self.changes if c.field not in later), *note.changes)
-            self.values = {
-                name: int(later[name]) if name in later else value
-                for name, value in self.values.items()
-                if later.get(name) != "removed"
-            }
 
     def headers(self) -> dict[str, str]:
         headers = {
@@ -146,7 +115,7 @@ class Outcome:
             "ignored": list(self.ignored) or None,
             "replay": self.replay,
             "retries": list(self.retries) or None,
-            "faults": list(self.faults) or None,
+            "faults": list(dict.fromkeys(self.faults)) or None,
             "client": kind_of_client(self.user_agent),
             "seed": self.seed,
             "finish": self.finish,

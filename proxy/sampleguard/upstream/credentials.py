@@ -7,7 +7,7 @@ import time
 from cachetools import LRUCache
 from multidict import CIMultiDict
 
-from sampleguard.apis import Api
+from sampleguard.apis import CHAT, Api
 from sampleguard.apis.reading import server_error
 from sampleguard.backends import Backend
 from sampleguard.codec import encode
@@ -36,7 +36,8 @@ def fingerprint(headers: CIMultiDict[str], query: str) -> str:
 
 
 class Credentials:
-    def __init__(self, client: Client, monitor: Monitor) -> None:
+    def __init__(self, client: Client, monitor: Monitor, *, translates: bool) -> None:
+        self._translates = translates
         self._client = client
         self._monitor = monitor
         self._accepted: LRUCache[str, float] = LRUCache(4096)
@@ -49,23 +50,28 @@ class Credentials:
         self._accepted.pop(who, None)
         self._has_refused = True
 
-    async def screen(
-        self, headers: CIMultiDict[str], query: str, backend: Backend, api: Api
-    ) -> None:
-        """Where the server wants a key, raise its refusal of this one. Any other failure passes."""
-        gave_key = "Authorization" in self._client.own_headers
-        if gave_key or backend.snapshot.wants_key or self._has_refused:
-            try:
-                await self.check(fingerprint(headers, query), headers, query, backend, api)
-            except ApiError as error:
-                if error.status in (401, 403):
-                    raise
-
     async def check(
-        self, who: str, headers: CIMultiDict[str], query: str, backend: Backend, api: Api
+        self, headers: CIMultiDict[str], query: str, api: Api, *, always: bool = False
     ) -> None:
-        """Raises the server's refusal, if it no longer takes them. Nothing is generated."""
-        now = time.monotonic()
+        """Raises the server's refusal of these credentials. Nothing is generated.
+
+        Call it before work that may be costly. It asks only a server that is known to want a key,
+        and other failures pass. With `always`, it asks any server, and no failure passes.
+        """
+        backend = self._monitor.backend or await self._monitor.current()
+        gave_key = "Authorization" in self._client.own_headers
+        if not (always or gave_key or backend.snapshot.wants_key or self._has_refused):
+            return
+        if api.translatable and (api.name not in backend.apis or self._translates):
+            headers, api = CIMultiDict(headers, **api.as_chat_headers(headers)), CHAT
+        try:
+            await self._ask(headers, query, backend, api)
+        except ApiError as error:
+            if always or error.status in (401, 403):
+                raise
+
+    async def _ask(self, headers: CIMultiDict[str], query: str, backend: Backend, api: Api) -> None:
+        who, now = fingerprint(headers, query), time.monotonic()
         if who in self._accepted and now - self._accepted[who] < GOOD_FOR:
             return
         headers = CIMultiDict(headers)

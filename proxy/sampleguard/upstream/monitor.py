@@ -57,13 +57,13 @@ class Monitor:
         self._look_began = self._looked = self._answered = -math.inf
         self._must_identify = True
         self._lost = self._has_stopped = False
-        self._strangers: LRUCache[str, ServedModel] = LRUCache(256)
+        self._unlisted_models: LRUCache[str, ServedModel] = LRUCache(256)
         self._unlisted = ServedModel(UNKNOWN, Backend(), settings)
 
     def model(self, name: str) -> ServedModel:
         """A name that the server has not shown to be real has a model too, with no state."""
-        if not (model := self.models.get(name) or self._strangers.get(name)):
-            model = self._strangers[name] = ServedModel(
+        if not (model := self.models.get(name) or self._unlisted_models.get(name)):
+            model = self._unlisted_models[name] = ServedModel(
                 name, self.backend or Backend(), self._settings
             )
         return model
@@ -146,7 +146,7 @@ class Monitor:
         return self._lose(error, cause) if error.code == "upstream_unreachable" else error
 
     async def close(self) -> None:
-        loads = [each.load for each in (*self.models.values(), *self._strangers.values())]
+        loads = [each.load for each in (*self.models.values(), *self._unlisted_models.values())]
         await cancel_all([self._looking, *(load.making for load in loads)])
 
     async def _look(self) -> Backend | ApiError:
@@ -194,7 +194,7 @@ class Monitor:
         self.backend = backend
         if not known or (known.name, known.version) != (backend.name, backend.version):
             self._log_found(backend)
-            self._strangers.clear()
+            self._unlisted_models.clear()
             restarted = True
         self._update_models(backend, restarted=restarted)
         return backend

@@ -34,7 +34,6 @@ from sampleguard.errors import ApiError
 from sampleguard.models.profile import Profile
 from sampleguard.policy import Library
 from sampleguard.settings import Settings
-from sampleguard.watch.canary import Schedule
 from sampleguard.watch.findings import Finding, Findings
 from sampleguard.watch.passive import PassiveDetector
 from sampleguard.watch.remedies import remedy
@@ -54,6 +53,28 @@ class Sent(Protocol):
     sent_at: float
 
     def abort(self, error: ApiError) -> None: ...
+
+
+@dataclass
+class Schedule:
+    """When the canary is next to test one load."""
+
+    due: float = -math.inf
+    routine: float = -math.inf
+    seeded: bool | None = None
+    """Whether the requests that raised a waiting suspicion had seeds."""
+    task: asyncio.Task[None] | None = None
+    tested: dict[str, tuple[bool, float]] = field(default_factory=dict)
+    """For each check that could be judged: whether it passed, and when."""
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether this load is untested, or under a new suspicion."""
+        return self.due == -math.inf
+
+    def suspect(self, finding: Finding) -> None:
+        self.due = -math.inf
+        self.seeded = self.seeded if finding.kind == "degenerate" else finding.seeded
 
 
 class Load:

@@ -1,8 +1,9 @@
 """What is wrong with one load of a model, and on what evidence.
 
 A load has at most one finding of each kind, either suspected or confirmed. `report` adds, renews or
-upgrades it, and never downgrades it. It ends by `clear`, or expires when next read if it has not
-been renewed for an hour (suspected) or a day (confirmed).
+upgrades it, and never downgrades it. One that a check confirmed ends only when that check has
+`passed`, or with its load. Any other ends by `clear`, or expires when next read if it has not been
+renewed for an hour (suspected) or a day (confirmed).
 
 A standing finding comes from what the server says of the model, and not from replies. It lasts
 while the server and the policy say so, and is shown unless replies give one that is as certain.
@@ -11,7 +12,7 @@ while the server and the policy say so, and is shown unless replies give one tha
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 import structlog
 
@@ -19,16 +20,6 @@ from sampleguard.backends.base import Caution
 
 log = structlog.get_logger()
 
-Kind: TypeAlias = Literal[
-    "frozen",
-    "seed_ignored",
-    "greedy_drift",
-    "degenerate",
-    "miscomputed",
-    "model_unloaded",
-    "stalled",
-]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 Symptom: TypeAlias = Literal["noise", "first_token", "long_prompts", "no_spaces"]
 LEVELS = ("suspected", "confirmed")
 
@@ -37,7 +28,7 @@ _TTL_SECONDS = {"suspected": 3600, "confirmed": 24 * 3600}
 
 @dataclass
 class Finding:
-    kind: Kind
+    kind: str
     level: str
     evidence: str
     seeded: bool = True
@@ -48,8 +39,15 @@ class Finding:
     """For `degenerate` and `miscomputed`, what was seen."""
     tokens: int = 0
     """For `long_prompts`, the length at which it fails."""
+    check: str = ""
+    """The check that showed it, if one did."""
+    remedy: str = ""
     since: float = field(default_factory=time.time)
     renewed: float = 0
+
+    @property
+    def is_proved(self) -> bool:
+        return bool(self.check) and self.level == "confirmed"
 
     @property
     def severity(self) -> str:
@@ -67,8 +65,8 @@ class Findings:
         self.remedy = remedy
         self._model = model
         self._clock = clock
-        self._seen: dict[Kind, Finding] = {}
-        self._standing: dict[Kind, Finding] = {}
+        self._seen: dict[str, Finding] = {}
+        self._standing: dict[str, Finding] = {}
 
     def report(self, finding: Finding) -> bool:
         """Returns whether replies had not shown this before, or had only raised a suspicion."""
@@ -94,30 +92,40 @@ class Findings:
         for kind in before:
             self._log_cleared(kind, "its cause has gone")
 
-    def clear(self, kind: Kind, why: str, *, seeded: bool = True) -> None:
-        if (known := self._current(kind)) and known.seeded == seeded:
-            del self._seen[kind]
-            self._log_cleared(kind, why)
+    def clear(self, kind: str, why: str, *, seeded: bool = True) -> None:
+        if (known := self._current(kind)) and not known.is_proved:
+            self._end(known, why, seeded)
+
+    def passed(self, check: str, *, seeded: bool) -> None:
+        for known in [each for each in self._seen.values() if each.check == check]:
+            self._end(known, f"the check {check} passed", seeded)
 
     def clear_all(self, why: str) -> None:
         for finding in self.all():
             self._log_cleared(finding.kind, why)
         self._seen, self._standing = {}, {}
 
-    def get(self, kind: Kind) -> Finding | None:
+    def get(self, kind: str) -> Finding | None:
         seen, standing = self._current(kind), self._standing.get(kind)
         return max(seen, standing, key=_rank) if seen and standing else seen or standing
 
-    def confirmed(self, kind: Kind) -> bool:
+    def confirmed(self, kind: str) -> bool:
         finding = self.get(kind)
         return finding is not None and finding.level == "confirmed"
 
     def all(self) -> list[Finding]:
         return [found for kind in self._standing | self._seen if (found := self.get(kind))]
 
-    def _current(self, kind: Kind) -> Finding | None:
+    def _end(self, finding: Finding, why: str, seeded: bool) -> None:
+        if finding.kind != "frozen" or finding.seeded == seeded:
+            del self._seen[finding.kind]
+            self._log_cleared(finding.kind, why)
+
+    def _current(self, kind: str) -> Finding | None:
         finding = self._seen.get(kind)
-        if finding and self._clock() - finding.renewed > _TTL_SECONDS[finding.level]:
+        if not finding or finding.is_proved:
+            return finding
+        if self._clock() - finding.renewed > _TTL_SECONDS[finding.level]:
             del self._seen[kind]
             self._log_cleared(kind, "expired")
             return None
@@ -133,7 +141,7 @@ class Findings:
             remedy=self.remedy(finding),
         )
 
-    def _log_cleared(self, kind: Kind, why: str) -> None:
+    def _log_cleared(self, kind: str, why: str) -> None:
         log.info("finding cleared", model=self._model, kind=kind, why=why)
 
 

@@ -1,9 +1,9 @@
-"""One finished reply, reduced to the hashes and counts that passive detection keeps."""
+"""One finished reply, reduced to hashes and counts."""
 
 import secrets
 
 from msgspec import Struct
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from sampleguard.codec import encode
 from sampleguard.events import Delta
@@ -41,7 +41,7 @@ def fingerprint(plan: Plan, reply: Delta, tokens: int, prompt_tokens: int) -> Fi
     body = plan.body
     prompt = encode([plan.request.model, plan.route.name, *map(body.get, _PROMPT)])
     settings = [(name, body[name]) for name in sorted(body.keys() - _NOT_SETTINGS)]
-    text = text_of(reply)
+    text = reply.text
     return Fingerprint(
         prompt=_hash(prompt),
         settings=_hash(encode([settings, plan.stops])),
@@ -55,10 +55,21 @@ def fingerprint(plan: Plan, reply: Delta, tokens: int, prompt_tokens: int) -> Fi
     )
 
 
-def text_of(reply: Delta) -> str:
-    """All that the model wrote. The ids of tool calls are the server's, so they are left out."""
-    calls = "".join(call.name + call.arguments for call in reply.calls) if reply.calls else ""
-    return reply.reasoning + reply.content + calls
+class ReplyHash:
+    """Of the text that a caller got, as it goes by. It does not depend on how a stream was cut."""
+
+    def __init__(self) -> None:
+        self._choices: dict[int, xxh3_64] = {}
+
+    def add(self, delta: Delta) -> None:
+        if delta.index not in self._choices:
+            self._choices[delta.index] = xxh3_64(seed=_KEY)
+        self._choices[delta.index].update(delta.text.encode(errors="surrogatepass"))
+
+    def value(self) -> int | None:
+        """None for a reply with no text."""
+        digests = frozenset((at, each.intdigest()) for at, each in self._choices.items())
+        return hash(digests) if digests else None
 
 
 def _hash(data: bytes) -> int:

@@ -12,13 +12,14 @@ Each load of a model has a detector, which keeps its recent fingerprints and som
 Only `greedy_drift` is confirmed here. The other suspicions go to `suspect`, for a probe to test.
 """
 
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from cachetools import LRUCache
+
 from sampleguard.sampling.values import Sampling
 from sampleguard.watch.dead_replies import DeadReplies
-from sampleguard.watch.findings import Finding, Findings, Kind
+from sampleguard.watch.findings import Finding, Findings
 from sampleguard.watch.fingerprint import Fingerprint
 
 MAX_PROMPTS = 8192
@@ -29,6 +30,7 @@ _MAX_CREDIT = 4
 _TOO_LONG_FOR_CHANCE = 16
 _DRIFTS_TO_CONFIRM = 3
 _STEADY_TO_CLEAR = 50
+_TEXTS_TO_CLEAR = 2
 
 
 @dataclass
@@ -46,10 +48,10 @@ class PassiveDetector:
         self.dead = DeadReplies()
         self._findings = findings
         self._suspect = suspect
-        self._seen: OrderedDict[int, tuple[Fingerprint, ...]] = OrderedDict()
+        self._seen: LRUCache[int, tuple[Fingerprint, ...]] = LRUCache(MAX_PROMPTS)
         self._cases = {True: _Evidence(), False: _Evidence()}
         """Keyed by whether the server got a seed."""
-        self._excused: set[int] = set()
+        self._exempt: set[int] = set()
         """Prompts whose repeats are ignored, because a probe showed that the model samples."""
         self._seed_works = False
         self._seed_credit = 0
@@ -82,29 +84,27 @@ class PassiveDetector:
             self._see_different(earlier[-1], now)
         return "identical" if match else "different"
 
-    def clear(self, kind: Kind, *, seeded: bool) -> None:
+    def clear(self, kind: str, *, seeded: bool) -> None:
         """Discard the evidence for a kind that a probe has refuted."""
         if kind == "frozen":  # These prompts just have one answer.
-            if len(self._excused) < MAX_PROMPTS // 8:
-                self._excused |= self._cases[seeded].prompts
+            if len(self._exempt) < MAX_PROMPTS // 8:
+                self._exempt |= self._cases[seeded].prompts
             self._cases[seeded] = _Evidence()
         elif kind == "seed_ignored":
             self._seed_works = True
 
-    def end_excuses(self) -> None:
+    def reset_exemptions(self) -> None:
         """Undo `clear`'s exemptions, so that the same evidence can raise a suspicion again."""
-        self._excused, self._seed_works = set(), False
+        self._exempt, self._seed_works = set(), False
 
     def _remember(self, key: int, now: Fingerprint, *, keep: int) -> tuple[Fingerprint, ...]:
-        earlier = self._seen.pop(key, ())
+        earlier = self._seen.get(key, ())
         self._seen[key] = (*earlier, now)[-keep:]
-        if len(self._seen) > MAX_PROMPTS:
-            self._seen.popitem(last=False)
         return earlier
 
     def _see_identical(self, match: Fingerprint, now: Fingerprint, temperature: float) -> None:
         seeded = now.seed is not None
-        if now.prompt in self._excused:
+        if now.prompt in self._exempt:
             return
         case = self._cases[seeded]
         length, heat = min(now.tokens / 40, 1.5), min((temperature / 0.7) ** 2, 1.5)
@@ -126,9 +126,7 @@ class PassiveDetector:
             return  # Another limit or stop string cuts even a frozen reply elsewhere.
         seeded, cases = now.seed is not None, self._cases
         cases[seeded] = _Evidence(max(min(cases[seeded].score, 0) - 1, -_MAX_CREDIT))
-        known = self._findings.get("frozen")
-        if known and (known.level == "suspected" or (same_settings and early)):
-            self._findings.clear("frozen", "replies vary", seeded=seeded)
+        self._findings.clear("frozen", "replies vary", seeded=seeded)
 
     def _see_rerun(self, before: Fingerprint, now: Fingerprint, greedy: bool) -> None:
         if before.reply == now.reply:
@@ -169,9 +167,7 @@ class PassiveDetector:
                 self._report_suspicion(suspicion)
         elif now.has_text:  # An empty reply that has a reason is evidence neither way.
             dead.see_text(now.prompt_tokens)
-            known = self._findings.get("degenerate")
-            # Without top_k, NaN gives random words, which only a greedy probe tells from text.
-            if dead.recovered and known and known.level == "suspected":
+            if dead.texts_since >= _TEXTS_TO_CLEAR:
                 self._findings.clear("degenerate", "replies have text")
 
     def _report_suspicion(self, finding: Finding) -> None:

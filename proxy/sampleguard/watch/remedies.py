@@ -69,7 +69,7 @@ def remedy(
     if finding.kind == "degenerate":
         steps.append(_for_device(backend, model, symptom or "noise"))
     if finding.kind not in ("degenerate", "miscomputed"):
-        usual = backend.remedies.get(finding.kind) or _USUAL[finding.kind]
+        usual = backend.remedies.get(finding.kind) or finding.remedy or _USUAL[finding.kind]
         steps.append(usual.replace("{model}", shlex.quote(model)))
     elif symptom != "no_spaces":
         steps.append(_cure(settings, backend, model, finding.tokens))

@@ -24,7 +24,7 @@ from multidict import CIMultiDict
 from sampleguard.apis.reading import Reader, is_stream, server_error
 from sampleguard.codec import as_text, encode
 from sampleguard.errors import ApiError
-from sampleguard.events import Event, Note
+from sampleguard.events import Event
 from sampleguard.generation.middleware import Context, Events
 from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
@@ -44,15 +44,12 @@ class InFlight:
     def __init__(self, plan: Plan, context: Context, settings: Settings, monitor: Monitor) -> None:
         self.plan = plan
         self.model = monitor.model(plan.request.model)
-        self.waited = 0.0
-        self.behind: tuple[str, ...] = ()
         self.sent_at = 0.0
         """By the wall clock, to compare with the time at which a model was loaded."""
         self.name_in_reply = ""
         self.context = context
         self._settings = settings
         self._monitor = monitor
-        self._headers: CIMultiDict[str] | None = None
         self._drains = settings.drains(plan.can_be_cancelled)
         self._writing = False
 
@@ -77,7 +74,6 @@ class InFlight:
     async def events(self) -> Events:
         try:
             await self._readable.wait()
-            yield Event(note=Note(self._headers, self.waited, self.behind))
             while not (self._at_end or self._error):
                 for event in await self._read():
                     if not self._writing and event.has_text:  # A role or a ping may come first.
@@ -170,7 +166,7 @@ class InFlight:
             body = await read_at_most(response, 1 << 20)
             log.debug("server error", status=response.status, body=body.decode(errors="replace"))
             raise server_error(response.status, body, list(headers.items()))
-        self._headers = headers
+        self.context.facts.server_headers = headers
         streamed = is_stream(headers.get("Content-Type", ""), asked=self.plan.asks_for_stream)
         self._reply = response, Reader(self.plan.route, streamed=streamed)
         self._readable.set()

@@ -108,12 +108,9 @@ class Owner:
                 try:
                     if not self._has_slot:
                         if queue.is_busy_for(ticket):
-                            backend = plan.request.backend
-                            await credentials.screen(
-                                context.headers, context.query, backend, plan.route
-                            )
-                        request.waited = await queue.acquire(ticket)
-                        self._has_slot, request.behind = True, ticket.behind
+                            await credentials.check(context.headers, context.query, plan.route)
+                        context.facts.waited = await queue.acquire(ticket)
+                        self._has_slot, context.facts.behind = True, ticket.behind
                     await self._sender.run(request)
                 except Exception as error:
                     request.finish(error)

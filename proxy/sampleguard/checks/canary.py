@@ -1,4 +1,4 @@
-"""When the canary runs, and how many requests it may send.
+"""The canary: when the cheap checks run, how many requests they may send, and what follows.
 
 Each load has a schedule, and at most one run at a time. A run starts only if the model has answered
 a caller in the last four minutes, so the canary never loads a model that nobody uses. Where the
@@ -19,16 +19,16 @@ from functools import partial
 import structlog
 
 from sampleguard.apis import CHAT
-from sampleguard.codec import Json
+from sampleguard.checks.subject import Subject
+from sampleguard.checks.table import CHECKS
 from sampleguard.errors import ApiError
+from sampleguard.events import Event
 from sampleguard.generation.pipeline import Pipeline
-from sampleguard.generation.probing import recall_test
 from sampleguard.generation.slots.queue import Queue
+from sampleguard.sampling import Plan
 from sampleguard.tasks import cancel_all
 from sampleguard.upstream.monitor import Monitor
 from sampleguard.upstream.served import Load, ServedModel
-from sampleguard.watch.canary import Verdict, run_canary
-from sampleguard.watch.probes import ProbeReply
 
 log = structlog.get_logger()
 
@@ -76,14 +76,12 @@ class Canary:
                 seeded = frozen.seeded if frozen else self._seeded
             request = await self._pipeline.request(CHAT, {"model": model.used_as})
             schedule.due, schedule.seeded = math.inf, None
-            ask = partial(self._ask, model, patient_until if due == -math.inf else None)
-            long = max(
-                [load.passive.dead.long_prompt, *(each.tokens for each in load.findings.all())]
-            )
-            verdict = await run_canary(ask, recall_test(ask, request), seeded=seeded, long=long)
-            _conclude(load, verdict, seeded=seeded)
-            found = [finding.kind for finding in verdict.found]
-            log.info("canary", model=model.name, found=found, refuted=verdict.refuted)
+            send = partial(self._send, model, patient_until if due == -math.inf else None)
+            lengths = [load.passive.dead.long_prompt, *(it.tokens for it in load.findings.all())]
+            subject = Subject(request, send, seeded, [max(lengths)] if any(lengths) else [])
+            await _test(load, subject)
+            found, refuted = _conclude(load, subject)
+            log.info("canary", model=model.name, found=found, refuted=refuted)
         except _NotNowError:
             schedule.due = min(schedule.due, due)
         except ApiError as error:
@@ -99,9 +97,9 @@ class Canary:
         finally:
             schedule.task = None
 
-    async def _ask(
-        self, model: ServedModel, patient_until: float | None, fields: Json
-    ) -> ProbeReply:
+    async def _send(
+        self, model: ServedModel, patient_until: float | None, plan: Plan
+    ) -> list[Event]:
         if wait := _wait_for_budget(model, 1):
             await asyncio.sleep(wait)
         while patient_until and self._queue.running and time.monotonic() < patient_until:
@@ -111,7 +109,7 @@ class Canary:
         if not (patient_until or self._is_paused()):
             raise _NotNowError
         model.probed.append(time.monotonic())
-        return await self._pipeline.ask(model.used_as, fields)
+        return await self._pipeline.probe(plan)
 
     def _is_in_use(self, model: ServedModel) -> bool:
         """Whether it is sure to be loaded."""
@@ -137,32 +135,40 @@ def _wait_for_budget(model: ServedModel, requests: int) -> float:
     return max(model.probed[-back] + BUDGET_SECONDS - time.monotonic(), 0)
 
 
-def _conclude(load: Load, verdict: Verdict, *, seeded: bool) -> None:
-    schedule, now = load.canary, time.monotonic()
+async def _test(load: Load, subject: Subject) -> None:
+    for check in CHECKS.values():
+        if check.cheap and check.applies(subject) and (subject.seeded or check.name != "seed"):
+            result = await check.run(subject)
+            if result.finding:
+                load.findings.report(result.finding)
+            if result.finding or result.verdict == "works":
+                load.canary.tested[check.name] = (not result.finding, time.time())
+            if result.verdict == "broken" and "degenerate" in check.finds:
+                return  # Nothing else can be judged from such output.
+
+
+def _conclude(load: Load, subject: Subject) -> tuple[list[str], list[str]]:
+    """Clears what the run has refuted, and sets the next. Returns the kinds found and refuted."""
+    schedule, now, seeded, dead = load.canary, time.monotonic(), subject.seeded, load.passive.dead
     if now >= schedule.routine:
         schedule.routine = now + ROUTINE
-        load.passive.end_excuses()
-    for finding in verdict.found:
-        load.findings.report(finding)
-        schedule.tested[finding.kind] = (False, time.time())
-    for kind in verdict.refuted:
-        schedule.tested[kind] = (True, time.time())
-        if kind == "degenerate" and _keep_for_long_prompts(load, verdict):
-            continue
-        alike = seeded if kind == "frozen" else True
-        load.findings.clear(kind, "the canary found nothing wrong", seeded=alike)
-        load.passive.clear(kind, seeded=seeded)
+        load.passive.reset_exemptions()
+    found = [each.finding.kind for each in subject.results.values() if each.finding]
+    passed = [name for name in subject.results if subject.works(name)]
+    for name in passed:
+        load.findings.passed(name, seeded=seeded)
+        if tokens := subject.results[name].measured.get("prompt_tokens"):
+            # Its prompt falls a few tokens short of the length that it stands for.
+            dead.see_text(max(subject.lengths) if name == "long_recall" else tokens)
+    refuted = sorted({kind for name in passed for kind in CHECKS[name].finds} - {*found})
+    for kind in refuted:
+        if kind == "degenerate" and (suspicion := dead.suspicion()):
+            load.findings.report(suspicion)  # A probe cannot refute what longer prompts showed.
+        else:
+            load.findings.clear(kind, "the canary found nothing wrong", seeded=seeded)
+            load.passive.clear(kind, seeded=seeded)
     # This run settles a suspicion that arose during it, if both or neither used seeds.
     if schedule.due == math.inf or schedule.seeded == seeded:
-        schedule.due = now + RECHECK if verdict.found else schedule.routine
-        schedule.seeded = None
-
-
-def _keep_for_long_prompts(load: Load, verdict: Verdict) -> bool:
-    """A probe cannot refute what only longer prompts showed."""
-    load.passive.dead.see_probe_pass(verdict.prompt_tokens)
-    if suspicion := load.passive.dead.suspicion():
-        if load.findings.confirmed("degenerate"):
-            load.findings.clear("degenerate", "a shorter prompt gives text")
-        load.findings.report(suspicion)
-    return suspicion is not None
+        unsettled = found or any(each.check for each in load.findings.all())
+        schedule.due, schedule.seeded = now + RECHECK if unsettled else schedule.routine, None
+    return found, refuted

@@ -1,11 +1,12 @@
 import asyncio
+import math
 
 import pytest
 
-from sampleguard.generation import canary
+from sampleguard.checks import canary
 from tests.support import models
 from tests.support.callers import until
-from tests.support.servers import gated
+from tests.support.servers import document, gated
 
 
 @pytest.fixture
@@ -60,7 +61,7 @@ async def test_the_policy_does_not_reach_the_probes(watched, runs):
     await caller.chat(chat_template_kwargs={"enable_thinking": False})
     await runs(1)
     assert await caller.findings() == {}
-    assert [probe["temperature"] for probe in upstream.probes] == [1, 2, 2, 2, 2, 2]
+    assert [probe["temperature"] for probe in upstream.probes] == [1, 1, 2, 2, 2, 2]
     assert not any(each["chat_template_kwargs"]["enable_thinking"] for each in upstream.probes[1:])
 
 
@@ -136,7 +137,7 @@ async def test_a_reload_is_probed_at_once_until_the_budget_is_spent(watched, run
         await runs(2)
         await caller.chat()
     assert await caller.findings() == {}
-    assert len(upstream.probes) == 9 + 6  # A third run would pass 16.
+    assert len(upstream.probes) == 8 + 6  # A third run would pass 16.
 
 
 @pytest.mark.slow
@@ -162,3 +163,37 @@ async def test_a_routine_run_waits_for_a_pause_and_stops_when_a_caller_comes(
         await caller.chat()
     assert len(upstream.probes) == 7
     await runs(2)
+
+
+async def test_only_the_check_that_confirmed_a_finding_clears_it(watched, runs):
+    def script(body):
+        return models.with_a_window(700, beyond)(body)
+
+    async def test_again(times):
+        model = caller.proxy.core.monitor.model("smol")
+        model.probed.clear()
+        model.load.canary.due = -math.inf
+        await runs(times)
+        return await caller.findings()
+
+    beyond = models.only_marks
+    _, caller = await watched(script)
+    await caller.chat()
+    await runs(1)
+    for _ in range(2):
+        await caller.chat(messages=[{"role": "user", "content": "word " * 900}])
+    await runs(2)
+    beyond = lambda body: document({}, 400)  # noqa: E731
+    assert await test_again(3) == {"degenerate": "confirmed"}
+    beyond = models.healthy
+    assert await test_again(4) == {}
+
+
+async def test_traffic_does_not_clear_what_a_check_confirmed(watched, runs):
+    upstream, caller = await watched(models.always_greedy)
+    await caller.chat()
+    await runs(1)
+    upstream.script = models.healthy
+    for _ in range(3):
+        await caller.chat(temperature=1)
+    assert await caller.findings() == {"frozen": "confirmed"}
