@@ -25,9 +25,9 @@ def renders(monkeypatch):
     """The number of messages in each render of a caller's conversation."""
     sizes, render = [], ChatTemplate.render
 
-    def counted(self, variables, deadline=None):
+    def counted(self, variables, *given, **options):
         sizes.append(len(variables["messages"]))
-        return render(self, variables, deadline)
+        return render(self, variables, *given, **options)
 
     monkeypatch.setattr(ChatTemplate, "render", counted)
     return sizes
@@ -75,7 +75,11 @@ async def test_time_that_others_took_is_not_counted_against_a_render(pair, tmp_p
     await caller.chat()
     render = ChatTemplate.render
     monkeypatch.setattr(fitting, "_SECONDS", 0.2)
-    monkeypatch.setattr(ChatTemplate, "render", lambda *given: time.sleep(0.3) or render(*given))
+    monkeypatch.setattr(
+        ChatTemplate,
+        "render",
+        lambda *given, **options: time.sleep(0.3) or render(*given, **options),
+    )
     assert (await caller.chat()).status == 200
 
 
