@@ -75,6 +75,7 @@ async def test_a_hub_id_is_fetched_and_a_model_that_cannot_sample_is_warned_of(s
     hub = await server()
     hub.routes["/acme/tune/resolve/main/generation_config.json"] = config
     result = await import_from(hub, tmp_path)
+    assert result.returncode == 0, result.stderr
     policy = yaml.safe_load(result.stdout)
     assert (policy["match"], policy["defaults"]) == ("tune", {"temperature": 0.6})
     assert "OpenArc can never sample" in result.stderr

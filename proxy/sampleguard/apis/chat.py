@@ -1,7 +1,5 @@
 """The chat and completions APIs."""
 
-from sampleguard.apis.base import Writer
-from sampleguard.apis.choice_writer import ChoiceWriter
 from sampleguard.apis.choices import OURS_IN_MESSAGE, ChoicesApi, message_in, without
 from sampleguard.codec import Json, as_count, as_object, as_objects, as_text, encode
 from sampleguard.events import Call, Delta, Event, Usage
@@ -14,9 +12,6 @@ class Chat(ChoicesApi):
     takes_aliases = True
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
-
-    def writer(self, body: Json) -> Writer:
-        return ChoiceWriter(self, body)
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
         if not whole and (token := _one_token(document, raw)):
@@ -57,9 +52,6 @@ class Completions(ChoicesApi):
     prompt_field = "prompt"
     raw_prompt = True
     whole_object = chunk_object = "text_completion"
-
-    def writer(self, body: Json) -> Writer:
-        return ChoiceWriter(self, body)
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
         deltas = tuple(

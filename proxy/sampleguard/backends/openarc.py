@@ -1,23 +1,15 @@
 """OpenArc, as measured on 2.0.5. Any exception during generation unloads its model."""
 
-import dataclasses
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from sampleguard.apis.chat_body import forces_call, template_kwargs
 from sampleguard.backends.base import Caution
-from sampleguard.backends.dialects import Dialect
+from sampleguard.backends.dialects import PLAIN, Dialect
 from sampleguard.backends.fields import fields
 from sampleguard.backends.genai import GenAI, has_tokens
-from sampleguard.backends.openarc_dialects import (
-    NO_PARSER,
-    ONE_PARSER,
-    OPENARC,
-    OPENARC_PARSER_FOR,
-    UNKNOWN_PARSER,
-    UNREADABLE,
-)
 from sampleguard.backends.snapshot import (
     MODELS,
     Answer,
@@ -51,6 +43,34 @@ _TAKEN_NAMES = fields(
     "return_assistant_tokens_mask tokenizer_kwargs skip_special_tokens bos_token eos_token "
     "raise_exception strftime_now namespace range"
 )
+
+_JSON_CALLS = ("hermes", "qwen2.5-coder", "glm", None)
+_ONE_PARSER, _NO_PARSER, _UNKNOWN_PARSER, _UNREADABLE = (
+    "one parser",
+    "no parser",
+    "unknown parser",
+    "",
+)
+
+# Since September 2026, by the model's `tool_call_parser`. Before that there was one for all models.
+_DIALECTS: Mapping[str, Dialect] = {
+    _ONE_PARSER: Dialect(cuts_whole=True, assumes_thinking=True, destroys_streamed=_JSON_CALLS),
+    _NO_PARSER: PLAIN,
+    "hermes": Dialect(cuts_whole=True),
+    "qwen35": Dialect(cuts_whole=True, assumes_thinking=True),
+    "museglimmer": Dialect(reads_tokens_of="muse"),
+    "gemma4": Dialect(reads_tokens_of="gemma4"),
+    _UNKNOWN_PARSER: Dialect(unknown=True),
+    _UNREADABLE: Dialect(unknown=True, destroys_streamed=_JSON_CALLS),
+}
+
+# `hermes` leaves other formats in the text, where the proxy finds them.
+_PARSER_FOR: Mapping[str, str] = {
+    "hermes": "hermes",
+    "xml": "qwen35",
+    "gemma4": "gemma4",
+    "muse": "museglimmer",
+}
 
 
 class OpenArc(GenAI):
@@ -109,7 +129,7 @@ class OpenArc(GenAI):
         dropped = _names(ready.get("missing_models"))
         schemas = as_object(as_object(answers[_SCHEMAS].body.get("components")).get("schemas"))
         chat = _keys(schemas, "OpenAIChatCompletionRequest")
-        snapshot = dataclasses.replace(
+        snapshot = replace(
             super().read(answers),
             dropped=dropped,
             features=chat & {"response_format"} | schemas.keys() & {_PARSERS} if chat else None,
@@ -120,14 +140,14 @@ class OpenArc(GenAI):
             expected = ready.get("expected_models")
             serving = dict.fromkeys(sorted(_names(expected) - dropped), Model())
             models = serving if isinstance(expected, list) else None
-            return dataclasses.replace(snapshot, models=models, health_paths=(_READY,))
+            return replace(snapshot, models=models, health_paths=(_READY,))
 
         status = answers[_STATUS].body.get("models")
         if not isinstance(status, list):
-            return dataclasses.replace(snapshot, health_paths=(MODELS, _READY))
+            return replace(snapshot, health_paths=(MODELS, _READY))
         details = {as_text(model.get("model_name")): model for model in as_objects(status)}
         states = {name: model.get("status") for name, model in details.items() if name}
-        return dataclasses.replace(
+        return replace(
             snapshot,
             models={
                 name: _model(details[name])
@@ -151,9 +171,9 @@ class OpenArc(GenAI):
         named += [each for each in folders if each.get("id") == model]
         folder = as_text(named[0].get("path")) if named else None
         parser = self.listing(model).dialect
-        style = next((name for name, its in OPENARC_PARSER_FOR.items() if its == parser), None)
+        style = next((name for name, its in _PARSER_FOR.items() if its == parser), None)
         described = super().describe(model, answer)
-        return dataclasses.replace(described, folder=folder or None, call_format=style)
+        return replace(described, folder=folder or None, call_format=style)
 
     def check(self, body: Json) -> None:
         kwargs = template_kwargs(body)
@@ -166,9 +186,7 @@ class OpenArc(GenAI):
                 "apply_chat_template fail, which unloads the model.",
             )
 
-    def thinks_unasked(
-        self, body: Json, model: str = "", lineage: Sequence[str] = ()
-    ) -> bool | None:
+    def thinks_unasked(self, body: Json, model: str, lineage: Sequence[str]) -> bool | None:
         if forces_call(body):
             return False
         # Its vision engine turns thinking on for this architecture, whatever the template does.
@@ -185,9 +203,9 @@ class OpenArc(GenAI):
 
     def dialect(self, model: str) -> Dialect:
         name, features = self.listing(model).dialect, self.snapshot.features
-        if name == UNREADABLE and features is not None:
-            name = UNKNOWN_PARSER if _PARSERS in features else ONE_PARSER
-        return OPENARC.get(name) or OPENARC[UNKNOWN_PARSER]
+        if name == _UNREADABLE and features is not None:
+            name = _UNKNOWN_PARSER if _PARSERS in features else _ONE_PARSER
+        return _DIALECTS.get(name) or _DIALECTS[_UNKNOWN_PARSER]
 
     def thinking_is_off(self, body: Json) -> bool:
         return not template_kwargs(body).get("enable_thinking", not forces_call(body))
@@ -205,10 +223,10 @@ class OpenArc(GenAI):
 
     def parser_advice(self, model: str, call_format: str | None) -> str | None:
         has = self.listing(model).dialect
-        needs = OPENARC_PARSER_FOR.get(call_format, "hermes") if call_format else None
-        if has == NO_PARSER:
+        needs = _PARSER_FOR.get(call_format, "hermes") if call_format else None
+        if has == _NO_PARSER:
             problem = "OpenArc has no tool-call parser for this model, so it refuses tools."
-        elif has in OPENARC_PARSER_FOR.values() and needs and has != needs:
+        elif has in _PARSER_FOR.values() and needs and has != needs:
             problem = f"OpenArc parses this model's replies as {has}, which is the wrong format."
         else:
             return None
@@ -246,7 +264,7 @@ def _model(details: Json) -> Model:
         as_text(precision).lower(),
         sees_images={"llm": False, "vlm": True}.get(as_text(details.get("model_type"))),
         context=as_count(details.get("context_window")) or None,
-        dialect=as_text(details.get("tool_call_parser", ONE_PARSER)) or NO_PARSER,
+        dialect=as_text(details.get("tool_call_parser", _ONE_PARSER)) or _NO_PARSER,
         defaults=as_object(as_object(details.get(_BLOCKS)).get("sampler_config")),
         runtime_config=config,
         batches=details.get("engine") == "ovgenai_cb",

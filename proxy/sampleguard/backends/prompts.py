@@ -24,9 +24,7 @@ class Prompts:
     def check(self, body: Json) -> None:
         """Refuse what would harm this server, beyond values that are out of range."""
 
-    def thinks_unasked(
-        self, body: Json, model: str = "", lineage: Sequence[str] = ()
-    ) -> bool | None:
+    def thinks_unasked(self, body: Json, model: str, lineage: Sequence[str]) -> bool | None:
         """The server's own choice of mode, for a request that sets no switch.
 
         `lineage` is the model's architecture or, where that is unknown, the names of its policies.

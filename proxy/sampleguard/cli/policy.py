@@ -59,9 +59,9 @@ def import_(source: str, /) -> None:
     from sampleguard.models import importing
     from sampleguard.upstream import hub
 
-    imported = importing.write_policy(hub.load(source))
-    print(imported.text, end="")
-    for warning in imported.warnings:
+    text, warnings = importing.write_policy(hub.load(source))
+    print(text, end="")
+    for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
 
 

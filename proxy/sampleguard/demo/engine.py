@@ -10,25 +10,17 @@ from sampleguard.codec import Json
 from sampleguard.errors import SetupError
 from sampleguard.events import Usage
 
-_PASSED_ON = {
-    "max_tokens": "max_new_tokens",
-    "seed": "rng_seed",
-    **{
-        name: name
-        for name in (
-            *("do_sample", "temperature", "top_p", "top_k", "min_p"),
-            *("presence_penalty", "frequency_penalty", "repetition_penalty"),
-        )
-    },
-}
+_RENAMED = {"max_tokens": "max_new_tokens", "seed": "rng_seed"}
+_SAMPLERS = ("do_sample", "temperature", "top_p", "top_k", "min_p")
+_PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
 
 
 def generation_config(body: Json, base: Any = None) -> Any:
     config = base or openvino_genai.GenerationConfig()
     config.do_sample, config.max_new_tokens, config.top_k = True, 256, 50
-    for field, attribute in _PASSED_ON.items():
+    for field in (*_RENAMED, *_SAMPLERS, *_PENALTIES):
         if field in body:
-            setattr(config, attribute, body[field])
+            setattr(config, _RENAMED.get(field, field), body[field])
     config.validate()
     return config
 

@@ -1,7 +1,6 @@
 """A new policy, written from a model's own files."""
 
 import glob
-from dataclasses import dataclass
 
 import yaml
 
@@ -11,13 +10,8 @@ from sampleguard.models.template_facts import facts_of
 from sampleguard.policy.library import Library
 
 
-@dataclass(frozen=True)
-class Imported:
-    text: str
-    warnings: list[str]
-
-
-def write_policy(files: ModelFiles) -> Imported:
+def write_policy(files: ModelFiles) -> tuple[str, list[str]]:
+    """The policy's text, and warnings."""
     warnings: list[str] = []
     read = [CONFIG] if files.config is not None else []
     if files.template:
@@ -32,9 +26,7 @@ def write_policy(files: ModelFiles) -> Imported:
         "template": facts.get("template"),
     }
     written = {key: value for key, value in policy.items() if value}
-    return Imported(
-        yaml.safe_dump(written, sort_keys=False, allow_unicode=True, width=100), warnings
-    )
+    return yaml.safe_dump(written, sort_keys=False, allow_unicode=True, width=100), warnings
 
 
 def _defaults(files: ModelFiles, warnings: list[str]) -> Json:

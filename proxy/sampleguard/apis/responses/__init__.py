@@ -68,13 +68,11 @@ class Responses(Api):
 
     def error_body(self, error: ApiError) -> Json:
         fields = super().error_body(error)["error"]
-        code = "context_length_exceeded" if is_overflow(error) else fields["code"]
         param = {"messages": "input", **self.names}.get(as_text(fields["param"]), fields["param"])
         # Some servers give the status as the code, which this API's clients cannot parse.
-        return {
-            "error": fields
-            | {"code": code if isinstance(code, str) else error.code, "param": param}
-        }
+        code = fields["code"] if isinstance(fields["code"], str) else error.code
+        code = "context_length_exceeded" if is_overflow(error) else code
+        return {"error": fields | {"code": code, "param": param}}
 
     def error_frame(self, error: ApiError) -> bytes:
         return writers.error_frame(self, error)
