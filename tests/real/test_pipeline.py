@@ -113,7 +113,7 @@ def test_the_demo_shows_the_faults_and_their_cure(smollm2):
     assert result.returncode == 0, result.stderr
     shown = " ".join(result.stdout.split())
     assert "randomness | broken: 1 distinct of 5 | works: 5 distinct of 5 |" in shown
-    assert "seed | works: each of 2 seeds repeats | works: each of 2 seeds repeats |" in shown
+    assert "seed | works: a seed repeats, and another differs | works: a seed repeats," in shown
     assert "| recall | works: " in shown
     assert "greedy | broken: HTTP 500: OpenVINO GenAI refused it | works" in shown
 

@@ -86,7 +86,7 @@ class Handler:
                 mark + query,
                 outcome.id,
                 outcome,
-                original=(plan, data) if not outcome.changes and _is_utf_8(data) else None,
+                original=(plan, data) if decoded.strict and not outcome.changes else None,
                 keep_until=incoming.keep_until,
             )
             del data  # An image need not be held twice for an hour.
@@ -243,11 +243,6 @@ class Handler:
             log.exception("internal error")
             outcome.error = ApiError(500, "The proxy failed; see its log.", code="internal_error")
         return outcome.error
-
-
-def _is_utf_8(data: bytes) -> bool:
-    """For a body that has decoded as a JSON object, so it is UTF-8, -16 or -32."""
-    return data.startswith(b"{") and data[1:2] != b"\0"
 
 
 def _may_be_heavy(request: web.BaseRequest) -> bool:
