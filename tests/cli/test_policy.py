@@ -59,22 +59,22 @@ def test_the_thinking_mode_is_read_from_the_chat_template(template, expected):
 ABOUT_FILE = {"X-Repo-Commit": "0" * 40, "ETag": "1" * 40}
 
 
-async def import_from(hub, home, token=""):
-    env = os.environ | {
-        "HF_ENDPOINT": hub.url,
-        "HF_HOME": str(home),
-        "HF_TOKEN": token,
-    }
+async def import_from(start_server, config, home, token=""):
+    """From a hub whose model has no file but the one that `config` answers for."""
+    app = web.Application()
+    app.router.add_get("/acme/tune/resolve/main/generation_config.json", config)
+    hub = f"http://127.0.0.1:{(await start_server(app)).port}"
+    env = os.environ | {"HF_ENDPOINT": hub, "HF_HOME": str(home), "HF_TOKEN": token}
     return await command("policy", "import", "acme/tune", env=env)
 
 
-async def test_a_hub_id_is_fetched_and_a_model_that_cannot_sample_is_warned_of(server, tmp_path):
+async def test_a_hub_id_is_fetched_and_a_model_that_cannot_sample_is_warned_of(
+    aiohttp_server, tmp_path
+):
     async def config(_):
         return web.json_response({"temperature": 0.6, "top_p": 7}, headers=ABOUT_FILE)
 
-    hub = await server()
-    hub.routes["/acme/tune/resolve/main/generation_config.json"] = config
-    result = await import_from(hub, tmp_path)
+    result = await import_from(aiohttp_server, config, tmp_path)
     assert result.returncode == 0, result.stderr
     policy = yaml.safe_load(result.stdout)
     assert (policy["match"], policy["defaults"]) == ("tune", {"temperature": 0.6})
@@ -85,13 +85,11 @@ async def test_a_hub_id_is_fetched_and_a_model_that_cannot_sample_is_warned_of(s
 @pytest.mark.parametrize(
     ("status", "cause"), [(401, "set HF_TOKEN"), (403, "set HF_TOKEN"), (400, "answered 400")]
 )
-async def test_a_refusal_by_the_hub_is_one_line(server, tmp_path, status, cause):
+async def test_a_refusal_by_the_hub_is_one_line(aiohttp_server, tmp_path, status, cause):
     async def refuse(_):
         return web.Response(status=status)
 
-    hub = await server()
-    hub.routes["/acme/tune/resolve/main/generation_config.json"] = refuse
-    result = await import_from(hub, tmp_path, "hf_secret")
+    result = await import_from(aiohttp_server, refuse, tmp_path, "hf_secret")
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert cause in result.stderr
     assert "hf_secret" not in result.stderr
