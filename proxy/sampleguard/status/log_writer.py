@@ -4,6 +4,7 @@
 writes it. A line is dropped, and counted, if the buffer is full or the system refuses the write.
 """
 
+import contextlib
 import io
 import os
 import select
@@ -17,74 +18,55 @@ _PAUSE = 0.02
 _DRAIN_SECONDS = 1
 
 
-class LogWriter(io.RawIOBase):
+class LogWriter(io.FileIO):
     def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor, "w", closefd=False)
         self.dropped = 0
-        self._descriptor = descriptor
         self._changed = threading.Condition()
-        self._waiting = bytearray()
-        self._held = 0
-        """The bytes that are waiting, and those that the thread is writing."""
+        self._unwritten = bytearray()
         self._stuck = False
         """Whether `drain` has given up on the write that is under way."""
         self._mid_line = False
-        threading.Thread(target=self._run, name="log", daemon=True).start()
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return self._descriptor
-
-    def isatty(self) -> bool:
-        return os.isatty(self._descriptor)
+        """Whether a write failed in the middle of a line, as when the disk fills up."""
+        threading.Thread(target=self._run, args=[descriptor], name="log", daemon=True).start()
 
     def write(self, lines: Any, /) -> int:
         with self._changed:
-            if self._held + len(lines) > _MAX_BYTES:
+            if len(self._unwritten) + len(lines) > _MAX_BYTES:
                 self.dropped += bytes(lines).count(b"\n")
             else:
-                self._waiting += lines
-                self._held += len(lines)
+                self._unwritten += lines
                 self._changed.notify_all()
         return len(lines)
 
     def drain(self) -> None:
         """Wait until all is written, but not for long."""
         with self._changed:
-            if not self._stuck:
-                self._stuck = not self._changed.wait_for(lambda: not self._held, _DRAIN_SECONDS)
+            seconds = 0 if self._stuck else _DRAIN_SECONDS
+            self._stuck = not self._changed.wait_for(lambda: not self._unwritten, seconds)
 
-    def _run(self) -> None:
+    def _run(self, descriptor: int) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting)
-                batch, self._waiting = self._waiting, bytearray()
-            lost = self._send(batch)
+                batch = bytes(self._changed.wait_for(lambda: self._unwritten))
+            ending = b"\n" if self._mid_line else b""
+            if written := _write_all(descriptor, ending + batch):
+                self._mid_line = not written.endswith(b"\n")
             with self._changed:
-                self.dropped += lost
-                self._held -= len(batch)
+                self.dropped += batch.count(b"\n") - written.count(b"\n", len(ending))
+                del self._unwritten[: len(batch)]
                 self._stuck = False
                 self._changed.notify_all()
             time.sleep(_PAUSE)
 
-    def _send(self, batch: bytearray) -> int:
-        """Returns the number of lines that could not be written."""
-        sent = 0
-        try:
-            if self._mid_line:  # The disk filled up in the middle of a line.
-                self._write_some(memoryview(b"\n"))
-                self._mid_line = False
-            while sent < len(batch):
-                sent += self._write_some(memoryview(batch)[sent:])
-        except OSError:
-            if sent:
-                self._mid_line = not batch.endswith(b"\n", 0, sent)
-        return batch.count(b"\n", sent)
 
-    def _write_some(self, data: memoryview) -> int:
-        while True:
+def _write_all(descriptor: int, data: bytes) -> bytes:
+    """Returns the part that was written before any error."""
+    sent = 0
+    with contextlib.suppress(OSError):
+        while sent < len(data):
             try:
-                return os.write(self._descriptor, data)
+                sent += os.write(descriptor, memoryview(data)[sent:])
             except BlockingIOError:  # Another process that shares the pipe made it non-blocking.
-                select.select([], [self._descriptor], [])
+                select.select([], [descriptor], [])
+    return data[:sent]
