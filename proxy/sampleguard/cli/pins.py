@@ -1,15 +1,11 @@
-import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, TypeAlias, TypeVar
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated, TypeAlias
 
 from cyclopts import App, Parameter
 
-from sampleguard.errors import SetupError
+from sampleguard.store import Store, store_at
 
-if TYPE_CHECKING:
-    from sampleguard.store import Store
-
-T = TypeVar("T")
 Place: TypeAlias = Annotated[
     str | None, Parameter(env_var="SAMPLEGUARD_STORE", help="As for serve: a path or a Valkey URL.")
 ]
@@ -18,16 +14,17 @@ app = App(name="pins", help="Count or clear pinned answers.")
 
 
 @app.command
-def count(*, store: Place = None) -> None:
+async def count(*, store: Place = None) -> None:
     """Count the pinned answers of each model."""
-    counts = _using(store, lambda opened: opened.count())
+    async with _opened(store) as opened:
+        counts = await opened.count()
     for model, answers in sorted(counts.items()):
         print(f"{answers:>8}  {model if model.isprintable() else ascii(model)}")
     print(f"{counts.total():>8}  in all")
 
 
 @app.command
-def clear(*, model: str | None = None, store: Place = None) -> None:
+async def clear(*, model: str | None = None, store: Place = None) -> None:
     """Remove pinned answers. A running proxy need not be stopped.
 
     Parameters
@@ -35,19 +32,14 @@ def clear(*, model: str | None = None, store: Place = None) -> None:
     model
         Only this model's, by the name that `pins count` shows.
     """
-    print(f"Removed {_using(store, lambda opened: opened.clear(model))}.")
+    async with _opened(store) as opened:
+        print(f"Removed {await opened.clear(model)}.")
 
 
-def _using(place: str | None, work: Callable[["Store"], Awaitable[T]]) -> T:
-    from sampleguard.store import StoreError, store_at
-
-    async def run() -> T:
-        store = store_at(place)
-        try:
-            return await work(store)
-        except StoreError as error:
-            raise SetupError(str(error)) from None
-        finally:
-            await store.close()
-
-    return asyncio.run(run())
+@asynccontextmanager
+async def _opened(place: str | None) -> AsyncIterator[Store]:
+    store = store_at(place)
+    try:
+        yield store
+    finally:
+        await store.close()

@@ -3,11 +3,13 @@
 from collections import Counter
 from typing import NamedTuple, Protocol
 
+from sampleguard.errors import SetupError
+
 FORMAT = 1
 """The version of the store's layout, the encoding of answers and the derivation of keys."""
 
 
-class StoreError(Exception):
+class StoreError(SetupError):
     """The store is down, full or corrupt. The text names it, and holds no password."""
 
 

@@ -53,10 +53,6 @@ WHERE rowid = (SELECT rowid FROM answers WHERE digest != ? ORDER BY stored LIMIT
 """
 
 
-class _LockedError(StoreError):
-    """Another connection holds a lock. Nothing was changed."""
-
-
 class Sqlite:
     def __init__(self, path: Path, max_seconds: float, max_bytes: int) -> None:
         self._path = path
@@ -121,11 +117,14 @@ class Sqlite:
         while True:
             try:
                 result = await asyncio.wrap_future(self._thread.submit(self._attempt, work))
-            except _LockedError:
+            except (sqlite3.Error, OSError) as error:
+                failure = self._error(getattr(error, "strerror", None) or str(error))
+                if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_BUSY:
+                    raise failure from None
                 if (left := deadline - time.monotonic()) <= 0:
                     self._locked_out.add(access)
-                    raise
-                await asyncio.sleep(min(pause, left))
+                    raise failure from None
+                await asyncio.sleep(min(pause, left))  # A call that met a lock changed nothing.
                 pause = min(2 * pause, 0.1)
             else:
                 self._locked_out.discard(access)
@@ -136,11 +135,9 @@ class Sqlite:
             if not self._is_same_file():
                 self._disconnect()
             return work(self._connection or self._connect())
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError):
             self._disconnect()  # The next request opens whichever file is there by then.
-            failure = self._error(getattr(error, "strerror", None) or str(error))
-            locked = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
-            raise (_LockedError(failure) if locked else failure) from None
+            raise
 
     def _is_same_file(self) -> bool:
         try:
