@@ -8,13 +8,6 @@ from sampleguard.backends import Backend
 from sampleguard.models.profile import FROM_SERVER, RULES, Profile
 from sampleguard.policy.schema import Values
 
-_THINKS = {
-    "never": "never",
-    "on_request": "on request",
-    "by_default": "by default",
-    "always": "always",
-}
-
 
 class Fact(NamedTuple):
     fact: str
@@ -31,7 +24,7 @@ def facts(profile: Profile) -> list[Fact]:
         "context": ("context", f"{settings.context} tokens"),
         "images": ("images", "yes" if profile.sees_images else "no"),
         "tool_calls": ("tool calls", settings.tool_calls or ""),
-        "reasoning.when": ("thinks", _THINKS.get(reasoning.when or "", "not known")),
+        "reasoning.when": ("thinks", (reasoning.when or "not known").replace("_", " ")),
     }
     if reasoning.when != "never":
         values |= {

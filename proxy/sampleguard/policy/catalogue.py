@@ -2,10 +2,9 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from sampleguard.policy.library import Library
-from sampleguard.policy.reading import Document
 from sampleguard.policy.resolved import Policy
 from sampleguard.policy.schema import PolicyFile, Rules
 
@@ -33,36 +32,26 @@ def columns(rows: Sequence[Sequence[str]]) -> str:
 def as_text(library: Library) -> str:
     rows = [("Policy", "From", "Thinks", "Names")]
     for origin, documents in (("yours", library.user), ("bundled", library.bundled)):
-        for document, policy in _entries(library, documents):
-            when = policy.settings.reasoning.thinks or "-"
-            rows.append((document.name, origin, when, ", ".join(_patterns(document))))
+        for name, document in sorted(documents.items()):
+            when = library.policy_of(document).settings.reasoning.thinks or "-"
+            patterns = ", ".join(document.file.family + document.file.match)
+            rows.append((name, origin, when, patterns))
     return columns(rows)
 
 
 def as_markdown(library: Library) -> str:
-    rows = (
-        (
-            f"`{document.name}`",
-            policy.settings.reasoning.thinks or "?",
-            _defaults(policy),
-            re.sub(r"\([^()]*grade (\w)\)", r"(\1)", policy.settings.source or ""),
-        )
-        for document, policy in _entries(library, library.bundled)
-    )
-    return _PREFACE + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    rows = []
+    for name, document in sorted(library.bundled.items()):
+        policy = library.policy_of(document)
+        when = policy.settings.reasoning.thinks or "?"
+        source = re.sub(r"\([^()]*grade (\w)\)", r"(\1)", policy.settings.source or "")
+        rows.append(f"| `{name}` | {when} | {_defaults(policy)} | {source} |")
+    return _PREFACE + "\n".join(rows)
 
 
 def json_schema() -> str:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return json.dumps(dialect | PolicyFile.model_json_schema(), indent=2)
-
-
-def _entries(library: Library, documents: Mapping[str, Document]) -> list[tuple[Document, Policy]]:
-    return [(documents[name], library.policy_of(documents[name])) for name in sorted(documents)]
-
-
-def _patterns(document: Document) -> list[str]:
-    return [*document.file.family, *document.file.match]
 
 
 def _defaults(policy: Policy) -> str:

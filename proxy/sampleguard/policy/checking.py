@@ -40,7 +40,10 @@ def _check_together(files: list[Path], folder: Path, verdict: Verdict) -> None:
     siblings: dict[str, Path] = {}
     with contextlib.suppress(PolicyError):
         siblings = {path.stem.lower(): path for path in files_in(folder)}
-    documents = _readable([*files, *siblings.values()])
+    documents: dict[Path, Document] = {}
+    for path in {*files, *siblings.values()}:
+        with contextlib.suppress(PolicyError):
+            documents[path] = read(path)
 
     needed = list(files)
     for path in needed:  # Parents are appended during the loop, so theirs are found too.
@@ -67,11 +70,3 @@ def _check_together(files: list[Path], folder: Path, verdict: Verdict) -> None:
             verdict.warnings.append(
                 f"{path}: no model gets this policy: it has no `match`, and no file extends it"
             )
-
-
-def _readable(paths: Iterable[Path]) -> dict[Path, Document]:
-    documents = {}
-    for path in set(paths):
-        with contextlib.suppress(PolicyError):
-            documents[path] = read(path)
-    return documents

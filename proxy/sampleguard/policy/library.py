@@ -21,8 +21,16 @@ class Library:
     def __init__(self, user_files: Iterable[Path] = ()) -> None:
         self.bundled = _bundled()
         self.user = _read_all(user_files)
-        self._cached = lru_cache(maxsize=1024)(self._match)
-        self._check()
+        self._cached = lru_cache(1024)(lambda model: _resolve(self.documents_for(model, [model])))
+        faults: list[str] = []
+        claimed: dict[str, Document] = {}
+        for document in self.user.values():
+            try:
+                self._check(document, claimed)
+            except PolicyError as error:
+                faults.append(str(error))
+        if faults:
+            raise PolicyError("\n".join(dict.fromkeys(faults)))
 
     @classmethod
     def load(cls, folder: Path | None) -> "Library":
@@ -40,9 +48,7 @@ class Library:
         The user's files are matched by the name that is served, before any other.
         """
         names = [name[-512:] for name in names]
-        document = _first_best(self.user, [model[-512:], *names]) or _first_best(
-            self.bundled, names
-        )
+        document = _best(self.user, [model[-512:], *names]) or _best(self.bundled, names)
         return self._stack(document, names) if document else []
 
     def is_users(self, document: Document) -> bool:
@@ -54,7 +60,7 @@ class Library:
         written = {key for each in own for key in _keys(each.file.model_dump(exclude_unset=True))}
         warnings = []
         for other in self.user.values() if own else ():
-            if any(other is each for each in own) or not _best({"": other}, model):
+            if any(other is each for each in own) or not _fit(other, model):
                 continue
             chain = (each.file for each in self._chain(other) if self.is_users(each))
             keys = [key for file in chain for key in _keys(file.model_dump(exclude_unset=True))]
@@ -71,12 +77,9 @@ class Library:
     def _stack(self, document: Document, names: Sequence[str]) -> list[Document]:
         """The file over what it extends; a user's that extends nothing, over the bundled match."""
         chain = self._chain(document)
-        if self.is_users(chain[0]) and (base := _first_best(self.bundled, names)):
+        if self.is_users(chain[0]) and (base := _best(self.bundled, names)):
             chain = self._chain(base) + chain
         return chain
-
-    def _match(self, model: str) -> Policy:
-        return _resolve(self.documents_for(model, [model]))
 
     def _chain(self, document: Document) -> list[Document]:
         chain = [document]
@@ -96,18 +99,7 @@ class Library:
             chain.insert(0, known[name])
         return chain
 
-    def _check(self) -> None:
-        faults: list[str] = []
-        claimed: dict[str, Document] = {}
-        for document in self.user.values():
-            try:
-                self._check_one(document, claimed)
-            except PolicyError as error:
-                faults.append(str(error))
-        if faults:
-            raise PolicyError("\n".join(dict.fromkeys(faults)))
-
-    def _check_one(self, document: Document, claimed: dict[str, Document]) -> None:
+    def _check(self, document: Document, claimed: dict[str, Document]) -> None:
         for key in ("match", "family"):
             for pattern in getattr(document.file, key):
                 other = claimed.setdefault(f"{key} {pattern.lower()}", document)
@@ -172,16 +164,16 @@ def _resolve(documents: Iterable[Document]) -> Policy:
     return resolve([(document.name, document.file) for document in documents])
 
 
-def _first_best(documents: Mapping[str, Document], names: Sequence[str]) -> Document | None:
-    return next(filter(None, (_best(documents, name) for name in names)), None)
+def _best(documents: Mapping[str, Document], names: Sequence[str]) -> Document | None:
+    """The best fit for the first name that any document fits."""
+    for name in names:
+        if fits := [(fit, key) for key, each in documents.items() if (fit := _fit(each, name))]:
+            return documents[max(fits)[1]]
+    return None
 
 
-def _best(documents: Mapping[str, Document], model: str) -> Document | None:
-    def fit(document: Document) -> tuple[int, Fit] | None:
-        glob, family = glob_fit(document.file, model), family_fit(document.file, model)
-        if glob and (glob[0] or not family):
-            return (2 if glob[0] else 0), glob  # A bare "*" is the last resort.
-        return (1, family) if family else None
-
-    fits = [(found, name) for name, document in documents.items() if (found := fit(document))]
-    return documents[max(fits)[1]] if fits else None
+def _fit(document: Document, name: str) -> tuple[int, Fit] | None:
+    glob, family = glob_fit(document.file, name), family_fit(document.file, name)
+    if glob and (glob[0] or not family):
+        return (2 if glob[0] else 0), glob  # A bare "*" is the last resort.
+    return (1, family) if family else None

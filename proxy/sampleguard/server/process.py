@@ -18,14 +18,12 @@ T = TypeVar("T")
 def run(main: Coroutine[Any, Any, T], log_level: str) -> T:
     writer = logs.configure(log_level)
     try:
-        return _run_loop(main)
+        return asyncio.run(main) if sys.platform == "win32" else _run_on_unix(main)
     finally:
         writer.drain()  # So that the log comes before whatever the command prints next.
 
 
-def _run_loop(main: Coroutine[Any, Any, T]) -> T:
-    if sys.platform == "win32":
-        return asyncio.run(main)
+def _run_on_unix(main: Coroutine[Any, Any, T]) -> T:
     import resource
 
     import uvloop

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Protocol
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import aiohttp
 from aiohttp import WSMsgType, web
@@ -12,22 +11,11 @@ from aiohttp import WSMsgType, web
 from sampleguard.errors import ApiError
 from sampleguard.server import client_io
 from sampleguard.server.cors import Cors
+from sampleguard.server.observer import Observer
 from sampleguard.settings import Settings
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client, read_some
 from sampleguard.upstream.headers import end_to_end
 from sampleguard.upstream.monitor import Monitor
-
-
-class Tap(Protocol):
-    """Sees a reply go by."""
-
-    def begin(self, status: int, headers: Mapping[str, str]) -> Mapping[str, str]:
-        """Returns headers to add."""
-
-    def feed(self, chunk: bytes) -> None: ...
-
-    def end(self) -> None:
-        """Called only if the reply was whole."""
 
 
 class Relay:
@@ -42,7 +30,7 @@ class Relay:
         request: web.BaseRequest,
         target: str,
         body: bytes | None = None,
-        tap: Tap | None = None,
+        tap: Observer | None = None,
     ) -> web.StreamResponse:
         backend, settings = self._monitor.backend, self._settings
         may_close = not backend or backend.closes_after_failure or backend.closes_after_stream
@@ -108,7 +96,7 @@ class Relay:
             del self._monitor.unanswered[deadline]
 
     async def _pass_back(
-        self, request: web.BaseRequest, upstream: aiohttp.ClientResponse, tap: Tap | None
+        self, request: web.BaseRequest, upstream: aiohttp.ClientResponse, tap: Observer | None
     ) -> web.StreamResponse:
         headers, root = end_to_end(upstream.headers), f"{self._client.address}/"
         if headers.get("Location", "").startswith(root):  # The caller would bypass the proxy.
@@ -137,7 +125,7 @@ class Relay:
             if request.transport:
                 request.transport.close()  # After a clean end, a cut reply would look whole.
         else:
-            if tap:
+            if tap:  # Only a whole reply is judged.
                 tap.end()
         return response
 

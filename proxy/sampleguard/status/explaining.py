@@ -1,12 +1,8 @@
-"""A request in words: what its caller sent, why that changed, and why its reply may repeat."""
+"""A request in words: what its caller sent, and why its reply may repeat."""
 
-from collections.abc import Mapping, Sequence
-
-from sampleguard.codec import Json, as_object
-from sampleguard.events import Change
+from sampleguard.codec import as_object
 from sampleguard.sampling import Plan, fields
 from sampleguard.sampling.draft import show
-from sampleguard.sampling.reasons import REASONS
 from sampleguard.sampling.values import is_greedy
 
 _KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
@@ -42,16 +38,3 @@ def why_repeatable(plan: Plan) -> str | None:
     key = f"{'thinking' if plan.mode.thinks else 'plain'}.{rule}.{field}"
     source = request.profile.sources.get(key, "the policy")
     return f"It has {what}, from {source}."
-
-
-def explained(changes: Sequence[Change], asked: Mapping[str, str]) -> list[Json]:
-    return [
-        {
-            "field": each.field,
-            "caller": asked.get(each.field),
-            "sent": each.value,
-            "reason": each.reason,
-            "why": REASONS.get(each.reason, "the request would be refused"),
-        }
-        for each in changes
-    ]

@@ -3,16 +3,13 @@
 import base64
 import hashlib
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sampleguard.codec import Json
 from sampleguard.sampling.draft import show
 from sampleguard.sampling.fields import FIELD_OF
-
-if TYPE_CHECKING:
-    from jinja2 import Template
 
 _FOLDER = Path(__file__).with_name("templates")
 _SCRIPT = (_FOLDER / "page.js").read_text(encoding="utf-8")
@@ -24,11 +21,11 @@ SECURITY_POLICY = (
 
 
 def page(status: Json) -> str:
-    return _template().render(status, script=_SCRIPT)
+    return _renderer()(status, script=_SCRIPT)
 
 
 @cache
-def _template() -> "Template":
+def _renderer() -> Callable[..., str]:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
     from markupsafe import Markup
 
@@ -51,7 +48,7 @@ def _template() -> "Template":
         "moment": lambda iso: f"{iso[:10]} {iso[11:16]} UTC",
         "number": "{:,}".format,
     }
-    return jinja.get_template("page.html")
+    return jinja.get_template("page.html").render
 
 
 def _values_and_changes(request: Json, observing: bool) -> tuple[list[Json], list[Json]]:

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from sampleguard.codec import Json
 from sampleguard.events import Change
-from sampleguard.status.explaining import explained
+from sampleguard.sampling.reasons import REASONS
 from sampleguard.status.outcome import Outcome
 
 KEPT = 100
@@ -54,7 +54,7 @@ class Recent:
                 "time": datetime.fromtimestamp(each.began, UTC).isoformat(timespec="seconds"),
                 "values": dict(each.values),
                 "changes": [asdict(change) for change in each.changes],
-                "explained": explained(each.changes, each.asked),
+                "explained": [_explained(change, each.asked) for change in each.changes],
                 "repeatable": each.repeatable,
                 "tokens_per_second": _speed(each.line),
                 "identical_to": [
@@ -65,6 +65,16 @@ class Recent:
             }
             for each in self._ended
         ]
+
+
+def _explained(change: Change, asked: Mapping[str, str]) -> Json:
+    return {
+        "field": change.field,
+        "caller": asked.get(change.field),
+        "sent": change.value,
+        "reason": change.reason,
+        "why": REASONS.get(change.reason, "the request would be refused"),
+    }
 
 
 def _speed(line: Json) -> float | None:
