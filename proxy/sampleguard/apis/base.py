@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from sampleguard.apis import sse
+from sampleguard.apis.chat_form import ChatForm
 from sampleguard.codec import Json, as_object
 from sampleguard.errors import ApiError
 from sampleguard.events import Event
@@ -55,20 +55,6 @@ class Writer:
         """Called last for a stream, whether it ended, failed or lost its caller."""
 
 
-@dataclass(frozen=True)
-class Translation:
-    """A request in the chat form, and what is needed to give the reply the caller's form."""
-
-    asked: Json
-    body: Json
-    ignored: list[str]
-    budget: int | None = None
-    """The tokens of thinking that the caller allows."""
-    item_heads: Mapping[str, Json] = field(default_factory=dict)
-    """By the name that the model knows a tool by, the fields that name it in a reply."""
-    credentials: str = ""
-
-
 class Api:
     name: ClassVar[str]
     path: ClassVar[str]
@@ -89,7 +75,7 @@ class Api:
 
     # Requests.
 
-    def translate(self, body: Json, credentials: str = "") -> Translation:
+    def translate(self, body: Json, credentials: str = "") -> ChatForm:
         """Only requests with the same `credentials` can refer to each other's answers."""
         raise NotImplementedError
 
@@ -114,18 +100,10 @@ class Api:
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
         raise NotImplementedError
 
-    def read_done(self, frame: bytes) -> tuple[Event, ...]:
-        """The events for a stream's `[DONE]`."""
-        return (Event(raw=frame),)
-
-    def is_error(self, document: Json) -> bool:
-        """Whether an unstreamed reply with a status of 200 is an error all the same."""
-        return False
-
     def writer(self, body: Json) -> Writer:
         raise NotImplementedError
 
-    def translated_writer(self, translation: Translation) -> Writer:
+    def translated_writer(self, translation: ChatForm) -> Writer:
         raise NotImplementedError
 
     # Errors.

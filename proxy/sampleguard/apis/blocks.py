@@ -14,8 +14,10 @@ Kind: TypeAlias = Literal["reasoning", "content"]
 
 
 class BlockWriter(Writer):
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, document: Json) -> None:
         super().__init__(api)
+        self.document = document
+        """The reply so far, as the API gives it unstreamed."""
         self.usage = Usage()
         self.last = Delta()
         """The delta that has the finish reason."""
@@ -26,10 +28,11 @@ class BlockWriter(Writer):
     def whole(self, event: Event) -> bytes:
         self.write(event)
         self.close()
-        return encode(self.document())
+        return encode(self.document)
 
     def write(self, event: Event) -> bytes:
-        frames = b"" if self._begun else self._begin()
+        frames = b"" if self._begun else self.begin()
+        self._begun = True
         self.usage = event.usage or self.usage
         for delta in event.deltas:
             if delta.finish:
@@ -43,7 +46,7 @@ class BlockWriter(Writer):
         return frames
 
     def empty_event(self) -> bytes:
-        return self.idle() if self._begun else self._begin()
+        return self.idle() if self._begun else self.write(Event())
 
     def close(self) -> bytes:
         return self.write(Event()) + self.close_block() + self.end()
@@ -52,10 +55,6 @@ class BlockWriter(Writer):
         kind, text = self._open, "".join(self._text)
         self._open, self._text = None, []
         return self.end_block(kind, text) if kind else b""
-
-    def _begin(self) -> bytes:
-        self._begun = True
-        return self.begin()
 
     def _add(self, kind: Kind, text: str) -> bytes:
         frames = b""
@@ -86,8 +85,4 @@ class BlockWriter(Writer):
         raise NotImplementedError
 
     def end(self) -> bytes:
-        raise NotImplementedError
-
-    def document(self) -> Json:
-        """The reply so far, as the API gives it unstreamed."""
         raise NotImplementedError

@@ -54,16 +54,11 @@ class Completions(ChoicesApi):
     whole_object = chunk_object = "text_completion"
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
-        deltas = tuple(
-            Delta(
-                index=as_count(choice.get("index")),
-                content=as_text(choice.get("text")),
-                finish=as_text(choice.get("finish_reason")) or None,
-                raw_json=choice,
-            )
-            for choice in as_objects(document.get("choices"))
-        )
-        return Event(deltas, _usage(document), document, raw, whole)
+        deltas = []
+        for choice in as_objects(document.get("choices")):
+            index, finish = as_count(choice.get("index")), as_text(choice.get("finish_reason"))
+            deltas.append(Delta(index, as_text(choice.get("text")), "", (), finish or None, choice))
+        return Event(tuple(deltas), _usage(document), document, raw, whole)
 
     def text_of(self, delta: Delta, *, whole: bool, first: bool) -> Json:
         return {"text": delta.content}
@@ -113,4 +108,4 @@ def _write_call(call: Call, *, whole: bool) -> Json:
     if "function" in call.raw_json or call.name:
         name = {"name": call.name} if call.name or whole else {}
         written["function"] = name | {"arguments": call.arguments}
-    return written | without(call.raw_json, frozenset({"index", "id", "function"}))
+    return written | without(call.raw_json, {"index", "id", "function"})

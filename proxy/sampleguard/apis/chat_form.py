@@ -59,8 +59,17 @@ class Node:
 
 
 class ChatForm:
-    def __init__(self, request: Node, own_fields: Iterable[str]) -> None:
+    """A request in the chat form, and what is needed to give the reply the caller's form."""
+
+    budget: int | None = None
+    """The tokens of thinking that the caller allows."""
+
+    def __init__(self, request: Node, own_fields: Iterable[str], credentials: str = "") -> None:
         """Fields that are not the API's own, such as `seed` and `top_k`, mean the same in chat."""
+        self.asked = request.fields
+        self.credentials = credentials
+        self.item_heads: dict[str, Json] = {}
+        """By the name that the model knows a tool by, the fields that name it in a reply."""
         own = {*own_fields, "n", "messages", "tools", "tool_choice", "stream_options"}
         self.body = {name: value for name, value in request.fields.items() if name not in own}
         self.messages: list[Json] = []

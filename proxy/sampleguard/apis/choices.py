@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Container, Iterable
 from typing import ClassVar
 
 from msgspec.structs import replace
@@ -30,41 +31,6 @@ class ChoicesApi(Api):
         """Whether the delta, unchanged, can be the first of its choice in a stream."""
         return True
 
-    def write_choice(self, delta: Delta, *, whole: bool, first: bool = False) -> Json:
-        return {
-            "index": delta.index,
-            **self.text_of(delta, whole=whole, first=first),
-            **without(delta.raw_json, _OURS_IN_CHOICE),
-            "finish_reason": delta.finish,
-        }
-
-    def write(
-        self, raw_json: Json, choices: list[Json], usage: Usage | None, *, whole: bool
-    ) -> Json:
-        kind = self.whole_object if whole else self.chunk_object
-        document = raw_json | {"object": kind, "choices": choices}
-        if usage is None:
-            document.pop("usage", None)
-        else:
-            document["usage"] = usage.raw_json or {
-                "prompt_tokens": usage.prompt,
-                "completion_tokens": usage.completion,
-                "total_tokens": usage.prompt + usage.completion,
-            }
-        return document
-
-    def read_done(self, frame: bytes) -> tuple[Event, ...]:
-        return ()  # The writer ends the stream itself.
-
-    def is_error(self, document: Json) -> bool:
-        return bool(document.get("error"))
-
-    def carries_more(self, delta: Delta) -> bool:
-        """Whether the delta holds something that we do not read, such as logprobs."""
-        return any(without(delta.raw_json, _OURS_IN_CHOICE).values()) or any(
-            without(message_in(delta.raw_json), OURS_IN_MESSAGE).values()
-        )
-
 
 class ChoiceWriter(Writer):
     """Writes a reply as OpenAI's clients expect it. An unaltered event keeps its bytes."""
@@ -86,8 +52,7 @@ class ChoiceWriter(Writer):
     def whole(self, event: Event) -> bytes:
         if event.raw is not None:
             return event.raw
-        choices = [self._api.write_choice(delta, whole=True) for delta in event.deltas]
-        return encode(self._api.write(event.raw_json, choices, event.usage, whole=True))
+        return encode(self._document(event.raw_json, event.deltas, event.usage, whole=True))
 
     def write(self, event: Event) -> bytes:
         keep_raw = (
@@ -105,40 +70,56 @@ class ChoiceWriter(Writer):
             for delta in event.deltas:
                 self._opened.add(delta.index)
             return event.raw or b""
-        return b"".join(
-            self._frame(event.raw_json, part)
-            for delta in event.deltas
-            for part in _split_by_kind(delta)
-        )
+        frames = b""
+        for delta in event.deltas:
+            for part in _split_by_kind(delta):
+                frames += self._frame(event.raw_json, [part]) if self._adds(part) else b""
+        return frames
 
     def empty_event(self) -> bytes:
         if not self._head:
             self._own_id = {"id": f"chatcmpl-{secrets.token_hex(12)}"}
             self._head = {"created": int(time.time()), "model": self._model}
         index = min((self._opened or {0}) - self._finished, default=None)
-        choices = []
-        if index is not None:
-            first = index not in self._opened
-            choices.append(self._api.write_choice(Delta(index), whole=False, first=first))
-            self._opened.add(index)
-        return sse.frame(self._api.write(self._head | self._own_id, choices, None, whole=False))
+        return self._frame(self._head, [] if index is None else [Delta(index)])
 
     def close(self) -> bytes:
         if not (self._include_usage and self._usage):
             return sse.DONE
         raw_json, usage = self._usage
-        return (
-            sse.frame(self._api.write(raw_json | self._own_id, [], usage, whole=False)) + sse.DONE
-        )
+        return self._frame(raw_json, [], usage) + sse.DONE
 
-    def _frame(self, raw_json: Json, delta: Delta) -> bytes:
-        first = delta.index not in self._opened
+    def _adds(self, delta: Delta) -> bool:
+        """Whether it opens its choice or holds anything, even what we do not read: logprobs."""
         has_data = delta.content or delta.reasoning or delta.calls or delta.finish
-        if not (first or has_data or self._api.carries_more(delta)):
-            return b""
-        self._opened.add(delta.index)
-        choice = self._api.write_choice(delta, whole=False, first=first)
-        return sse.frame(self._api.write(raw_json | self._own_id, [choice], None, whole=False))
+        if has_data or delta.index not in self._opened:
+            return True
+        in_message = without(message_in(delta.raw_json), OURS_IN_MESSAGE)
+        return any(without(delta.raw_json, _OURS_IN_CHOICE).values()) or any(in_message.values())
+
+    def _frame(self, raw_json: Json, deltas: list[Delta], usage: Usage | None = None) -> bytes:
+        return sse.frame(self._document(raw_json | self._own_id, deltas, usage, whole=False))
+
+    def _document(
+        self, raw_json: Json, deltas: Iterable[Delta], usage: Usage | None, *, whole: bool
+    ) -> Json:
+        choices = []
+        for delta in deltas:
+            text = self._api.text_of(delta, whole=whole, first=delta.index not in self._opened)
+            unread = without(delta.raw_json, _OURS_IN_CHOICE)
+            choices.append({"index": delta.index, **text, **unread, "finish_reason": delta.finish})
+            self._opened.add(delta.index)
+        kind = self._api.whole_object if whole else self._api.chunk_object
+        document = raw_json | {"object": kind, "choices": choices}
+        if usage is None:
+            document.pop("usage", None)
+        else:
+            document["usage"] = usage.raw_json or {
+                "prompt_tokens": usage.prompt,
+                "completion_tokens": usage.completion,
+                "total_tokens": usage.prompt + usage.completion,
+            }
+        return document
 
 
 def _split_by_kind(delta: Delta) -> list[Delta]:
@@ -158,5 +139,5 @@ def message_in(choice: Json) -> Json:
     return as_object(choice.get("delta") or choice.get("message"))
 
 
-def without(fields: Json, names: frozenset[str]) -> Json:
+def without(fields: Json, names: Container[str]) -> Json:
     return {key: value for key, value in fields.items() if key not in names}

@@ -47,8 +47,7 @@ class Reader:
         if self._framer is None:
             yield self._read_whole(b"".join(self._body))
             return
-        rest = bytes(self._framer.pending).strip()
-        if rest:
+        if rest := bytes(self._framer.pending).strip():
             yield from self._read_frame(rest + b"\n\n")
         if not self._size:
             raise _broken("The server closed the stream without sending anything.", "empty_reply")
@@ -70,7 +69,8 @@ class Reader:
         data = sse.data_of(frame)
         if data == b"[DONE]":
             self.done = True
-            return self._api.read_done(frame)
+            # A relayed stream keeps it. Any other is ended by its writer.
+            return (Event(raw=frame),) if self._api.translatable else ()
         if data is None:
             return () if self.done else (Event(raw=frame),)
         return self._read_data(data, frame)
@@ -93,7 +93,7 @@ class Reader:
             raise _broken("The server sent an empty reply.", "empty_reply")
         if (document := decode_object(body)) is None:
             raise _broken("The server's reply is not a JSON object.", "invalid_reply")
-        if self._api.is_error(document):
+        if document.get("error") and not self._api.translatable:
             raise server_error(502, body)
         event = self._api.read(document, body, whole=True)
         for delta in event.deltas:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from sampleguard.apis import CHAT, Api
-from sampleguard.apis.base import Translation
+from sampleguard.apis.chat_form import ChatForm
 from sampleguard.backends import Backend
 from sampleguard.codec import Json
 from sampleguard.events import Change
@@ -35,7 +35,7 @@ class Request:
     always_translate: bool = False
     large: bool = False
     """Its body takes so much memory that it is planned in turn with other large ones."""
-    translation: Translation | None = None
+    translation: ChatForm | None = None
     """Set if this is the chat form of a request that came in another API."""
     caller: Hashable = None
     """Who takes turns with others: a key, an address and a kind of client."""

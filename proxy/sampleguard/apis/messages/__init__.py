@@ -1,10 +1,11 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from sampleguard.apis import sse
-from sampleguard.apis.base import Api, Translation, Writer, error_type, is_overflow, sizes_in
+from sampleguard.apis.base import Api, Writer, error_type, is_overflow, sizes_in
+from sampleguard.apis.chat_form import ChatForm
 from sampleguard.apis.messages import writers
 from sampleguard.apis.messages.request import Reading
 from sampleguard.codec import Json, as_count, as_object, as_objects, as_text, encode
@@ -23,11 +24,10 @@ class Messages(Api):
     thinking_field = "thinking"
     translatable = True
 
-    def translate(self, body: Json, credentials: str = "") -> Translation:
-        chat = Reading(body)
-        return Translation(body, chat.body, chat.ignored, chat.budget)
+    def translate(self, body: Json, credentials: str = "") -> ChatForm:
+        return Reading(body)
 
-    def translated_writer(self, translation: Translation) -> Writer:
+    def translated_writer(self, translation: ChatForm) -> Writer:
         return writers.Translated(self, translation.asked)
 
     def as_chat_headers(self, headers: Mapping[str, str]) -> Mapping[str, str]:
@@ -68,12 +68,9 @@ class Messages(Api):
 def _read_block(index: int, block: Json) -> Delta:
     calls: tuple[Call, ...] = ()
     if block.get("type") in ("tool_use", "input_json_delta"):
-        arguments = as_text(block.get("partial_json")) or _as_json(block.get("input"))
+        whole = encode(block["input"]).decode() if block.get("input") else ""
+        arguments = as_text(block.get("partial_json")) or whole
         calls = (Call(index, name=as_text(block.get("name")), arguments=arguments),)
     reason = as_text(block.get("stop_reason"))
     finish = _FINISHES.get(reason, "stop") if reason else None
     return Delta(0, as_text(block.get("text")), as_text(block.get("thinking")), calls, finish)
-
-
-def _as_json(value: Any) -> str:
-    return encode(value).decode() if value else ""

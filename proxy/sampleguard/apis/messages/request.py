@@ -22,7 +22,6 @@ class Reading(ChatForm):
     def __init__(self, body: Json) -> None:
         request = Node(body)
         super().__init__(request, _OWN)
-        self.budget: int | None = None
         self._read_settings(request)
         self._read_tools(request)
         system = [block.need("text", str) for block in request.children("system", "text")]

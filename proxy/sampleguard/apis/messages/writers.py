@@ -15,9 +15,8 @@ _BLOCKS = {"reasoning": "thinking", "content": "text"}
 
 class Translated(BlockWriter):
     def __init__(self, api: Api, body: Json) -> None:
-        super().__init__(api)
         self._blocks: list[Json] = []
-        self._message: Json = {
+        message = {
             "id": f"msg_{secrets.token_hex(12)}",
             "type": "message",
             "role": "assistant",
@@ -27,26 +26,22 @@ class Translated(BlockWriter):
             "stop_sequence": None,
             "usage": {"input_tokens": 0, "output_tokens": 0},  # Chat tells these only at the end.
         }
+        super().__init__(api, message)
         self._delta_head = b""
 
-    def document(self) -> Json:
-        return self._message
-
     def begin(self) -> bytes:
-        return _frame("message_start", message=self._message)
+        return _frame("message_start", message=self.document)
 
     def idle(self) -> bytes:
         return _frame("ping")
 
     def begin_block(self, kind: Kind) -> bytes:
         name = _BLOCKS[kind]
-        frame = self._start(
-            {"type": name, name: ""} | ({"signature": ""} if name != "text" else {})
-        )
+        signature = {"signature": ""} if kind == "reasoning" else {}
+        frame = self._start({"type": name, name: "", **signature})
         # A frame is written for each token, so all of it that stays the same is encoded once.
-        self._delta_head = self._delta({"type": f"{name}_delta", name: ""}).removesuffix(
-            b'""}}\n\n'
-        )
+        empty = self._delta({"type": f"{name}_delta", name: ""})
+        self._delta_head = empty.removesuffix(b'""}}\n\n')
         return frame
 
     def add_text(self, kind: Kind, text: str) -> bytes:
@@ -71,7 +66,7 @@ class Translated(BlockWriter):
         reason = _REASONS.get(self.last.finish or "", "stop_sequence" if sequence else "end_turn")
         ending = {"stop_reason": reason, "stop_sequence": sequence}
         usage = {"input_tokens": self.usage.prompt, "output_tokens": self.usage.completion}
-        self._message |= {**ending, "usage": usage}
+        self.document |= {**ending, "usage": usage}
         return _frame("message_delta", delta=ending, usage=usage) + _frame("message_stop")
 
     def _start(self, block: Json) -> bytes:

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Mapping
-from functools import partial
 from typing import ClassVar
 
-from sampleguard.apis.base import Api, Translation, Writer, is_overflow
+from sampleguard.apis.base import Api, Writer, is_overflow
+from sampleguard.apis.chat_form import ChatForm
 from sampleguard.apis.responses import writers
 from sampleguard.apis.responses.recent import RecentAnswers
 from sampleguard.apis.responses.request import Reading, is_reference
@@ -28,19 +28,16 @@ class Responses(Api):
     def __init__(self) -> None:
         self._recent = RecentAnswers()
 
-    def translate(self, body: Json, credentials: str = "") -> Translation:
-        chat = Reading(body, partial(self._recent.find, credentials))
-        return Translation(body, chat.body, chat.ignored, None, chat.item_heads, credentials)
+    def translate(self, body: Json, credentials: str = "") -> ChatForm:
+        return Reading(body, credentials, self._recent)
 
     def referred_bytes(self, body: Json, credentials: str) -> int:
         items = (each for each in as_objects(body.get("input")) if is_reference(each))
-        answers = (self._recent.find(credentials, as_text(each.get("id"))) for each in items)
+        answers = (self._recent.get((credentials, as_text(each.get("id")))) for each in items)
         return sum(map(sys.getsizeof, filter(None, answers)))
 
-    def translated_writer(self, translation: Translation) -> Writer:
-        stores = translation.asked.get("store") is not False
-        keep = partial(self._recent.keep, translation.credentials) if stores else None
-        return writers.Translated(self, translation.asked, translation.item_heads, keep)
+    def translated_writer(self, translation: ChatForm) -> Writer:
+        return writers.Translated(self, translation, self._recent)
 
     def read(self, document: Json, raw: bytes, *, whole: bool) -> Event:
         if whole:
@@ -61,10 +58,11 @@ class Responses(Api):
         return writers.Relayed(self, body)
 
     def wants_structure(self, body: Json) -> bool:
-        return _has_format(body) or super().wants_structure(body)
+        return bool(self.nested_fields(body)) or super().wants_structure(body)
 
     def nested_fields(self, body: Json) -> list[str]:
-        return ["text.format"] if _has_format(body) else []
+        wanted = as_object(as_object(body.get("text")).get("format"))
+        return [] if wanted.get("type") in (None, "text") else ["text.format"]
 
     def error_body(self, error: ApiError) -> Json:
         fields = super().error_body(error)["error"]
@@ -76,11 +74,6 @@ class Responses(Api):
 
     def error_frame(self, error: ApiError) -> bytes:
         return writers.error_frame(self, error)
-
-
-def _has_format(body: Json) -> bool:
-    wanted = as_object(as_object(body.get("text")).get("format"))
-    return wanted.get("type") not in (None, "text")
 
 
 def _read_output(response: Json) -> Delta:

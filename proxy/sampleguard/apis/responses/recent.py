@@ -18,6 +18,3 @@ class RecentAnswers(FIFOCache[tuple[str, str], str]):
     def keep(self, credentials: str, item_id: str, text: str) -> None:
         if self.getsizeof(text) <= self.maxsize:
             self[credentials, item_id] = text
-
-    def find(self, credentials: str, item_id: str) -> str | None:
-        return self.get((credentials, item_id))

@@ -1,10 +1,9 @@
 """Reads a Responses request into the chat form."""
 
-from collections.abc import Callable
-
 from sampleguard.apis.chat_body import file_part, image_part, text_part
 from sampleguard.apis.chat_form import ChatForm, Node
 from sampleguard.apis.responses import tools
+from sampleguard.apis.responses.recent import RecentAnswers
 from sampleguard.codec import Json
 from sampleguard.errors import refusal
 
@@ -31,12 +30,10 @@ _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant"
 
 
 class Reading(ChatForm):
-    def __init__(self, body: Json, find_answer: Callable[[str], str | None]) -> None:
+    def __init__(self, body: Json, credentials: str, recent: RecentAnswers) -> None:
         request = Node(body)
-        super().__init__(request, _OWN)
-        self.item_heads: dict[str, Json] = {}
-        """By the name that the model knows a tool by, the fields that name it in a reply."""
-        self._find_answer = find_answer
+        super().__init__(request, _OWN, credentials)
+        self._recent = recent
         for name, advice in _REFUSED.items():
             if body.get(name):
                 raise refusal(name, f"'{name}' is not supported. {advice}", "unsupported_parameter")
@@ -135,7 +132,7 @@ class Reading(ChatForm):
     def _read_reference(self, item: Node) -> None:
         if (item_id := item.need("id", str)).startswith("rs_"):
             return
-        if (answer := self._find_answer(item_id)) is None:
+        if (answer := self._recent.get((self.credentials, item_id))) is None:
             raise item.refuse(
                 "refers to an item that the proxy does not have. Set `store: false`, so that the "
                 "client sends each item whole. In the AI SDK that is "

@@ -1,13 +1,14 @@
 """Writes a Responses reply: from a chat reply's events, or as the server sent it."""
 
 import time
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from sampleguard.apis import sse
 from sampleguard.apis.base import Api, Writer, is_overflow
 from sampleguard.apis.blocks import BlockWriter, Kind
+from sampleguard.apis.chat_form import ChatForm
 from sampleguard.apis.responses import tools
+from sampleguard.apis.responses.recent import RecentAnswers
 from sampleguard.apis.responses.resource import new_id, new_response
 from sampleguard.codec import Json, as_count, as_object, encode
 from sampleguard.errors import ApiError
@@ -18,31 +19,21 @@ _PARTS = {"reasoning": "reasoning_text", "content": "output_text"}
 
 
 class Translated(BlockWriter):
-    def __init__(
-        self,
-        api: Api,
-        body: Json,
-        item_heads: Mapping[str, Json],
-        keep: Callable[[str, str], None] | None,
-    ) -> None:
-        super().__init__(api)
-        self._response = new_response(body)
-        self._output: list[Json] = self._response["output"]
-        self._item_heads = item_heads
-        self._keep = keep
+    def __init__(self, api: Api, form: ChatForm, recent: RecentAnswers) -> None:
+        super().__init__(api, new_response(form.asked))
+        self._output: list[Json] = self.document["output"]
+        self._form = form
+        self._recent = recent
         self._sequence = -1
         self._place: Json = {}
         """The fields that say which item an event is about."""
         self._delta_head = b""
 
-    def document(self) -> Json:
-        return self._response
-
     def begin(self) -> bytes:
-        return self._frame("created", response=self._response) + self.idle()
+        return self._frame("created", response=self.document) + self.idle()
 
     def idle(self) -> bytes:
-        return self._frame("in_progress", response=self._response)
+        return self._frame("in_progress", response=self.document)
 
     def begin_block(self, kind: Kind) -> bytes:
         item: Json = {"id": new_id("msg"), "type": "message", "role": "assistant", "content": []}
@@ -64,8 +55,8 @@ class Translated(BlockWriter):
     def end_block(self, kind: Kind, text: str) -> bytes:
         item, part = self._output[-1], _part(kind, text)
         item["content"] = [part]
-        if self._keep and kind == "content":
-            self._keep(item["id"], text)
+        if kind == "content" and self._form.asked.get("store") is not False:
+            self._recent.keep(self._form.credentials, item["id"], text)
         return (
             self._frame(f"{_PARTS[kind]}.done", **self._place, text=text, **_logprobs(kind))
             + self._frame("content_part.done", **self._place, part=part)
@@ -73,7 +64,7 @@ class Translated(BlockWriter):
         )
 
     def call(self, call: Call) -> bytes:
-        head = self._item_heads.get(call.name, {"type": "function_call", "name": call.name})
+        head = self._form.item_heads.get(call.name, {"type": "function_call", "name": call.name})
         item = {"id": new_id("fc"), "call_id": call.id, **head}
         if head["type"] == "tool_search_call":
             return self._add_item(item | {"arguments": tools.given(call)}) + self._end_item()
@@ -94,7 +85,7 @@ class Translated(BlockWriter):
         status = "incomplete" if reason else "completed"
         cached = as_object(usage.raw_json.get("prompt_tokens_details")).get("cached_tokens")
         thought = as_object(usage.raw_json.get("completion_tokens_details")).get("reasoning_tokens")
-        self._response |= {
+        self.document |= {
             "status": status,
             "completed_at": None if reason else int(time.time()),
             "incomplete_details": reason and {"reason": reason},
@@ -109,7 +100,7 @@ class Translated(BlockWriter):
                 "total_tokens": usage.prompt + usage.completion,
             },
         }
-        return self._frame(status, response=self._response)
+        return self._frame(status, response=self.document)
 
     def fail(self, error: ApiError) -> bytes:
         """The SDKs raise on the `error` event. Codex reads only `response.failed`."""
@@ -117,8 +108,8 @@ class Translated(BlockWriter):
         self._sequence += 1
         frames += error_frame(self._api, error, self._sequence)
         code = "context_length_exceeded" if is_overflow(error) else "server_error"
-        self._response |= {"status": "failed", "error": {"code": code, "message": error.message}}
-        return frames + self._frame("failed", response=self._response)
+        self.document |= {"status": "failed", "error": {"code": code, "message": error.message}}
+        return frames + self._frame("failed", response=self.document)
 
     def release(self) -> None:
         self.close_block()  # This keeps half an answer, to which the next turn may refer.
@@ -129,9 +120,8 @@ class Translated(BlockWriter):
         return self._item_frame("added")
 
     def _end_item(self) -> bytes:
-        self._output[-1]["status"] = (
-            "incomplete" if self.last.finish in _INCOMPLETE else "completed"
-        )
+        cut = self.last.finish in _INCOMPLETE
+        self._output[-1]["status"] = "incomplete" if cut else "completed"
         return self._item_frame("done")
 
     def _item_frame(self, step: str) -> bytes:
