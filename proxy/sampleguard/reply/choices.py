@@ -25,15 +25,13 @@ class Choices:
             return event
         self._raw_json = event.raw_json
         if len(event.deltas) == 1:
-            delta = self._run(event.deltas[0], event.whole, event.whole)
+            delta = self._run(event.deltas[0], event.whole)
             return event if delta is event.deltas[0] else event.with_deltas((delta,))
-        return event.with_deltas(
-            tuple(self._run(d, event.whole, event.whole) for d in event.deltas)
-        )
+        return event.with_deltas(tuple(self._run(delta, event.whole) for delta in event.deltas))
 
     def flush(self) -> Event | None:
         """The text still held back by choices that never finished."""
-        deltas = [self._run(Delta(index), False, True) for index in list(self._open)]
+        deltas = [self._run(Delta(index), True) for index in list(self._open)]
         rest = tuple(delta for delta in deltas if delta != Delta(delta.index))
         return Event(rest, raw_json=self._raw_json) if rest else None
 
@@ -41,12 +39,13 @@ class Choices:
         """Whether all of them are over, and the server is still writing one."""
         return len(self._ended) >= choices and any(self._ended.values())
 
-    def _run(self, delta: Delta, whole: bool, last: bool) -> Delta:
+    def _run(self, delta: Delta, last: bool) -> Delta:
         index, by_server = delta.index, last or delta.finish is not None
         if index in self._ended:
             return Delta(index) if self._ended[index] else delta
         if (stages := self._open.get(index)) is None:
-            stages = self._open[index] = self._make(index, whole)
+            # A choice begins with `last` only in a whole reply.
+            stages = self._open[index] = self._make(index, last)
         for stage in stages:
             delta = stage.feed(delta, last=last or delta.finish is not None)
         if by_server or delta.finish:

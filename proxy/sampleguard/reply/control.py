@@ -23,9 +23,7 @@ _FAMILIES = {
     ("deepseek",): ("<\uff5cend\u2581of\u2581sentence\uff5c>", ""),
 }
 END_TOKENS = tuple(dict.fromkeys(t for ends, _ in _FAMILIES.values() for t in ends.split()))
-_ALL = tuple(
-    dict.fromkeys(token for each in _FAMILIES.values() for token in " ".join(each).split())
-)
+_ALL = tuple(dict.fromkeys(" ".join(map(" ".join, _FAMILIES.values())).split()))
 
 
 def tokens_in(text: str) -> tuple[str, ...]:

@@ -45,11 +45,8 @@ class Format:
         if not thinking.kept:
             return self
         closers = {text: to for text, to in thinking.markers.items() if text not in thinking.kept}
-        table = {
-            **self.table,
-            **dict.fromkeys(("thinking", "assumed"), State("reasoning", closers)),
-        }
-        return replace(self, table=table)
+        state = State("reasoning", closers)
+        return replace(self, table={**self.table, "thinking": state, "assumed": state})
 
 
 def _blocks(
@@ -128,15 +125,12 @@ def _harmony() -> Table:
 def _muse() -> Table:
     """Messages to recipients: `self` for thinking, `user` for the answer, or a tool."""
     headers = {"<|start|>assistant": "start", "<|eom|>": "start"}
-    recipients = {
-        f"to={name}{mark}": state
-        for name, states in (("self", ("thinking", "bare")), ("user", ("answer", "answer")))
-        for mark, state in zip(("<|message|>", ""), states, strict=True)
-    }
+    recipients = {"to=self<|message|>": "thinking", "to=self": "bare"}
+    recipients |= dict.fromkeys(("to=user<|message|>", "to=user", "<|message|>"), "answer")
     bare_ends = {"assistant to=self": "bare", "assistant to=user": "answer"}
     return {
         **NO_REASONING.table,
-        "start": State("content", headers | recipients | {"<|message|>": "answer"}, "answer"),
+        "start": State("content", headers | recipients, "answer"),
         "thinking": State("reasoning", headers),
         "bare": State("reasoning", bare_ends),
     }

@@ -1,8 +1,7 @@
 """Delivers the JSON in an answer alone, for a server that cannot enforce a format.
 
 deciding   Too little has come to tell how the answer begins.
-streaming  It began with JSON, perhaps in a fence. That goes out as it comes.
-over       The JSON is closed. What follows is dropped.
+streaming  It began with JSON, perhaps in a fence. That goes out as it comes, and nothing after it.
 holding    It began with prose. At its end, the longest JSON in it goes out, or else all of it.
 """
 
@@ -32,14 +31,11 @@ class JsonAlone:
 
     def feed(self, delta: Delta, *, last: bool) -> Delta:
         text = delta.content
-        if self._state in ("deciding", "holding"):
+        if self._state != "streaming":
             self._held.append(text)
             text = self._decide() if self._state == "deciding" else ""
         if self._state == "streaming":
-            text = self._brackets.until_closed(text)
-            self._state = "over" if self._brackets.closed else "streaming"
-        elif self._state == "over":
-            text = ""
+            text = "" if self._brackets.closed else self._brackets.until_closed(text)
         elif last:
             text = _json_in("".join(self._held))
         return replace(delta, content=text)

@@ -51,10 +51,8 @@ class Split:
         ours, content = self._text.feed(delta.content, last=last)
         if content != delta.content or theirs + ours != delta.reasoning:
             delta = replace(delta, reasoning=theirs + ours, content=content)
-        self._passthrough = (
-            bool(content) and self._text.state == "answer" and self._unconfirmed is None
-        )
         if self._unconfirmed is None:
+            self._passthrough = bool(content) and self._text.state == "answer"
             return delta
         return self._recover_answer(delta, self._unconfirmed)
 

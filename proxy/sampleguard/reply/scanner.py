@@ -101,11 +101,8 @@ class Scanner:
         if self._after_marker:
             self._after_marker = not found
             self._indent = (self._indent + text[at:end]).rpartition("\n")[2]
-            is_code = (
-                self._indent.startswith(("  ", "\t"))
-                and self._table[self.state].channel == "content"
-            )
-            if found and is_code:
+            is_code = self._indent.startswith(("  ", "\t"))
+            if found and is_code and self._table[self.state].channel == "content":
                 self._gap.append(self._indent)
         elif end > at:
             self._gap.append(text[at:end])

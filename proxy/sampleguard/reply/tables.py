@@ -62,11 +62,8 @@ class Dividers:
         good = [cell for cell in cells if _DIVIDER_CELL.fullmatch(cell)]
         # A row of data, such as `| Bob | -- |`, may follow a header that has no divider at all.
         ruled = sum("---" in cell for cell in good) > 1 or any(":" in c and "--" in c for c in good)
-        if (
-            len(cells) - len(good) != 1
-            or not ruled
-            or (cells[0] not in good and ":" not in good[0])
-        ):
+        stray = [at for at, cell in enumerate(cells) if cell not in good]
+        if not ruled or len(stray) != 1 or (stray == [0] and ":" not in good[0]):
             return line
         self._found()
         if len(good) < self._columns:

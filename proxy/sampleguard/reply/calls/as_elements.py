@@ -39,10 +39,8 @@ class Elements:
                 value = value.removeprefix("\n").removesuffix("\n")
             arguments[key] = _value(value, is_json=is_json)
         ends = [*filter(None, (self.end_of_call, self.outer_end))]
-        if (
-            not (arguments and text.ending == "stop" and text.at_end)
-            and text.expect(*ends) != ends[-1]
-        ):
+        left_open = arguments and text.ending == "stop" and text.at_end
+        if not left_open and text.expect(*ends) != ends[-1]:
             text.take(self.outer_end)
         return [(name, arguments)]
 
@@ -50,9 +48,8 @@ class Elements:
     def _ends(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
         """A value may hold its own end tag, so the real one is known by what follows it."""
         end, call = re.escape(self.end_of_value), re.escape(self.end_of_call)
-        following = "|".join(
-            map(re.escape, filter(None, (self.key, self.end_of_call, self.outer_end)))
-        )
+        tags = filter(None, (self.key, self.end_of_call, self.outer_end))
+        following = "|".join(map(re.escape, tags))
         return re.compile(rf"{end}\s*+(?={following})"), re.compile(rf"{end}\s*+\Z|(?={call})")
 
     def _without_tags(self, text: Cursor, tool: str) -> dict[str, Any]:
@@ -72,42 +69,30 @@ def invoke(prefix: str) -> Elements:
     return Elements(f'<{call} name="', '">', f'<{key} name="', '"[^>]*>', f"</{key}>", f"</{call}>")
 
 
-def wrapped(elements: Elements, closer: str) -> Reader:
+def wrapped(elements: Elements, closer: str, text: Cursor) -> Found:
     """Several calls inside one more pair of tags."""
-
-    def read(text: Cursor) -> Found:
-        text.certain, calls = True, Found()
-        while (text.take if calls else text.expect)(elements.call):
-            calls += elements.read(text)
-        text.take(closer)
-        return calls
-
-    return read
+    text.certain, calls = True, Found()
+    while (text.take if calls else text.expect)(elements.call):
+        calls += elements.read(text)
+    text.take(closer)
+    return calls
 
 
-def addressed(opener: str, reader: Reader) -> Reader:
+def addressed(opener: str, reader: Reader, text: Cursor) -> Found:
     """After `to=`: a message to a tool, which holds the calls."""
-
-    def read(text: Cursor) -> Found:
-        text.tool("")
-        text.certain = bool(text.take("<|message|>"))
-        text.expect(opener)
-        calls = reader(text)
-        text.take("<|eom|>")
-        return calls
-
-    return read
+    text.tool("")
+    text.certain = bool(text.take("<|message|>"))
+    text.expect(opener)
+    calls = reader(text)
+    text.take("<|eom|>")
+    return calls
 
 
-def either(elements: Elements, otherwise: Reader) -> Reader:
+def either(elements: Elements, otherwise: Reader, text: Cursor) -> Found:
     """For a tag that may hold these elements, or something else."""
-
-    def read(text: Cursor) -> Found:
-        text.certain = True
-        found = text.sees(*text.tools) if not elements.after_name else text.take(elements.call)
-        return (elements.read if found else otherwise)(text)
-
-    return read
+    text.certain = True
+    found = text.sees(*text.tools) if not elements.after_name else text.take(elements.call)
+    return (elements.read if found else otherwise)(text)
 
 
 def _value(text: str, *, is_json: bool) -> Any:

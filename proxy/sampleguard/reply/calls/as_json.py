@@ -129,10 +129,8 @@ def _calls(text: Cursor, value: Any) -> Found:
     for call in map(as_object, value if isinstance(value, list) and value else [value]):
         if (name := as_text(call.get("name"))) not in text.tools:
             raise NoCall
-        given, own = (
-            as_object(call.get("parameters")),
-            as_object(text.tools[name].get("properties")),
-        )
+        given = as_object(call.get("parameters"))
+        own = as_object(text.tools[name].get("properties"))
         if given.get("type") == "object" and "type" not in own and "arguments" not in call:
             text.attempted = False
             raise NoCall  # It is the tool's definition.

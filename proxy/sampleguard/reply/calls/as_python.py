@@ -17,6 +17,7 @@ _STRING_ENDS = {
     for quote in "\"'"
 }
 _TOKENS = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|["'()\[\]{},]""", re.DOTALL)
+_ESCAPES = {"\n": "\\n", "\r": "\\r", '"': '\\"', "'": "\\'"}
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -72,9 +73,7 @@ def _value(text: Cursor) -> Any:
 
 
 def _escape(found: re.Match[str]) -> str:
-    return (
-        found[0] if len(found[0]) > 1 else {"\n": "\\n", "\r": "\\r"}.get(found[0], f"\\{found[0]}")
-    )
+    return _ESCAPES.get(found[0], found[0])
 
 
 class _JsonWords(ast.NodeTransformer):

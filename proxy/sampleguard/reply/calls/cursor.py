@@ -65,8 +65,7 @@ class Cursor:
 
     def sees(self, *options: str) -> bool:
         at = self.at
-        found = self.take(*options)
-        if found:
+        if found := self.take(*options):
             self.at = at
         return found is not None
 
@@ -74,12 +73,6 @@ class Cursor:
         if found := self.take(*options):
             return found
         raise Unfinished if self.ending == "cut" and self.at_end else NoCall
-
-    def ends_or(self, *options: str) -> bool:
-        """Whether the reply ends here, or one of the options comes next."""
-        if self.at_end and self.ending == "open":
-            raise Unfinished
-        return self.at_end or self.sees(*options)
 
     def tool(self, then: str) -> str:
         """Consume the name of a tool that was offered, and the text that must follow it."""

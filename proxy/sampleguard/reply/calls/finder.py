@@ -152,7 +152,9 @@ class Finder:
             end = text.at
             while text.take(*END_TOKENS):
                 pass
-            if text.ends_or(*filter(None, self._calling.thinking[1:])):
+            if text.at_end and text.ending == "open":
+                raise Unfinished
+            if text.at_end or text.sees(*filter(None, self._calling.thinking[1:])):
                 if text.ending == "cut" and self._code.in_doubt:
                     raise NoCall
                 text.at = end
@@ -162,9 +164,8 @@ class Finder:
 
     def _written(self, calls: Found, markup: str) -> Written:
         self._gap_is_set, self._begins_answer = bool(self._gap), True
-        return Written(
-            [(name, _as_json(given)) for name, given in calls], "".join(self._gap) + markup
-        )
+        as_json = [(name, _as_json(given)) for name, given in calls]
+        return Written(as_json, "".join(self._gap) + markup)
 
     def rest(self) -> str:
         """The whitespace at the end of the text."""

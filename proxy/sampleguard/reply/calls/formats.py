@@ -6,6 +6,7 @@ is left where the server skips special tokens, or where the model forgot the tag
 """
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import product
 from typing import TypeAlias
 
@@ -20,7 +21,7 @@ _XML = Elements("<function=", ">", "<parameter=", ">", "</parameter>", "</functi
 _GLM = Elements(_TAG, "", "<arg_key>", r"</arg_key>\s*<arg_value>", "</arg_value>", _END_TAG)
 _ATEM = as_elements.invoke("atem:")
 _HERMES: Openers = {_TAG: as_json.tagged(_END_TAG), "{": as_json.bare}
-_MUSE = as_elements.wrapped(_ATEM, "</atem:function_calls>")
+_MUSE = partial(as_elements.wrapped, _ATEM, "</atem:function_calls>")
 
 
 def _dsml() -> Openers:
@@ -28,7 +29,7 @@ def _dsml() -> Openers:
     for mark, space in product(("\uff5cDSML\uff5c", ""), ("", " ")):
         for name in ("function_calls", "tool_calls", "calls"):
             elements, tag = as_elements.invoke(mark + space), f"{mark}{space}{name}>"
-            openers[f"<{tag}"] = as_elements.wrapped(elements, f"</{tag}")
+            openers[f"<{tag}"] = partial(as_elements.wrapped, elements, f"</{tag}")
     return openers
 
 
@@ -39,7 +40,7 @@ def _headers(reader: Reader, recipient: str, *channels: str) -> Openers:
 
 CALL_FORMATS: Mapping[str, Openers] = {
     "hermes": _HERMES,
-    "xml": {_TAG: as_elements.either(_XML, _HERMES[_TAG]), _XML.call: _XML.read},
+    "xml": {_TAG: partial(as_elements.either, _XML, _HERMES[_TAG]), _XML.call: _XML.read},
     "gemma4": {"<|tool_call>call:": gemma.read, "call:": gemma.read},
     "harmony": _headers(
         as_json.harmony,
@@ -61,7 +62,7 @@ CALL_FORMATS: Mapping[str, Openers] = {
     "olmo3": {"<function_calls>": as_python.tagged("</function_calls>"), "{tool}(": as_python.bare},
     "muse": {
         "<atem:function_calls>": _MUSE,
-        **_headers(as_elements.addressed("<atem:function_calls>", _MUSE), ""),
+        **_headers(partial(as_elements.addressed, "<atem:function_calls>", _MUSE), ""),
     },
     "dsml": _dsml(),
     "minicpm5": {
@@ -78,7 +79,7 @@ CALL_FORMATS: Mapping[str, Openers] = {
         "```json\n": as_json.fenced,
     },
 }
-_ANY_IN_TAG = as_elements.either(_XML, as_elements.either(_GLM, _HERMES[_TAG]))
+_ANY_IN_TAG = partial(as_elements.either, _XML, partial(as_elements.either, _GLM, _HERMES[_TAG]))
 UNKNOWN_FORMAT: Openers = {
     opener: reader
     for name, openers in CALL_FORMATS.items()

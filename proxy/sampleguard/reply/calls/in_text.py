@@ -35,12 +35,8 @@ class TextCalls:
         by_limit = delta.finish == "length"
         if delta.reasoning:
             self._in_content.thinking = False
-        answers = bool(delta.content or delta.calls)
-        thought = list(
-            self._in_reasoning.feed(
-                delta.reasoning, "stop" if answers else ending, by_limit=by_limit
-            )
-        )
+        thought_ending = "stop" if delta.content or delta.calls else ending
+        thought = list(self._in_reasoning.feed(delta.reasoning, thought_ending, by_limit=by_limit))
         said = list(self._in_content.feed(delta.content, ending, by_limit=by_limit))
         self._has_calls |= bool(delta.calls)
 

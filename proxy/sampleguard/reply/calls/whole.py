@@ -104,10 +104,8 @@ class Calls:
             return call
 
     def _numbered(self, index: int, call: Call) -> Call:
-        keeps_id = call.id and not self._fresh_ids
-        return replace(
-            call, index=index, id=call.id if keeps_id else f"call_{secrets.token_hex(12)}"
-        )
+        given = "" if self._fresh_ids else call.id
+        return replace(call, index=index, id=given or f"call_{secrets.token_hex(12)}")
 
 
 def _usable(calls: list[Call]) -> list[Call]:
