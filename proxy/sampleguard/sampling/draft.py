@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from msgspec import Struct
-
 from sampleguard.apis import Api
 from sampleguard.backends import Backend
 from sampleguard.codec import Json, encode
@@ -11,14 +9,9 @@ from sampleguard.events import Change
 from sampleguard.models.profile import Profile
 from sampleguard.policy import Policy
 from sampleguard.policy.schema import Values
+from sampleguard.sampling import fields
 
 _POLICY_FIELDS = frozenset(Values.model_fields)
-
-
-class Edits(Struct, frozen=True):
-    fields: tuple[tuple[str, Any], ...]
-    changes: tuple[Change, ...]
-    ignored: tuple[str, ...]
 
 
 class Draft:
@@ -30,6 +23,7 @@ class Draft:
         self.policy = policy
         self.profile = profile
         self.body = dict(body)
+        self.asked = fields.read(body)
         self.ignored_fields = backend.apis[api.name]
         """The fields that have no effect on the route that this request will take."""
         self.changes: dict[str, Change] = {}
@@ -53,18 +47,13 @@ class Draft:
             del self.body[field]
             self.note(field, shown, reason)
 
-    def edits(self) -> Edits:
-        """What was done to a draft whose fields are all numbers, in a form that can be cached."""
-        return Edits(tuple(self.body.items()), tuple(self.changes.values()), tuple(self.ignored))
-
-    def apply(self, edits: Edits) -> None:
-        fields = dict(edits.fields)
-        for change in edits.changes:
-            self.changes[change.field] = change
-            if change.field not in fields:
-                del self.body[change.field]
-        self.body |= fields
-        self.ignored += edits.ignored
+    def apply(self, part: "Draft") -> None:
+        """Do what was done to a draft of some of the fields. That one is left as it is."""
+        for field in part.changes.keys() - part.body.keys():
+            del self.body[field]
+        self.body |= part.body
+        self.changes |= part.changes
+        self.ignored += part.ignored
 
     def note(self, field: str, shown: str, reason: str) -> None:
         self.changes[field] = Change(field, shown, reason)

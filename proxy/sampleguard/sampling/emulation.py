@@ -1,6 +1,5 @@
 """What the proxy does in the server's place: stop strings, choices, JSON, a thinking budget."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sampleguard.apis import CHAT
@@ -10,7 +9,7 @@ from sampleguard.codec import as_text
 from sampleguard.errors import refusal
 from sampleguard.sampling import json_mode, values
 from sampleguard.sampling.draft import Draft
-from sampleguard.sampling.fields import SPELLINGS, Asked, wrong_type
+from sampleguard.sampling.fields import SPELLINGS, wants_stream, wrong_type
 from sampleguard.sampling.values import Sampling
 
 MAX_CHOICES = 16
@@ -31,7 +30,7 @@ def prompts(draft: Draft) -> tuple[str, ...]:
         return ()
     given = draft.body.get("prompt")
     listed: list[Any] = given if isinstance(given, list) else [given]
-    if not all(isinstance(prompt, str) for prompt in listed):
+    if not _is_text(listed):
         raise wrong_type("prompt", "a string or a list of strings")
     if not listed or not all(map(has_tokens, listed)):
         raise refusal("prompt", "'prompt' must hold some text.")
@@ -61,20 +60,13 @@ def send_by_chat(draft: Draft, sampling: Sampling) -> bool:
     return bool(body)
 
 
-def emulate(
-    draft: Draft,
-    asked: Mapping[str, Asked],
-    sampling: Sampling,
-    *,
-    thinks: bool | None,
-    stream: bool,
-    callers_budget: int | None,
-) -> Emulated:
-    budget = _budget(draft, callers_budget, sampling.limit(draft.backend)) if thinks else None
+def emulate(draft: Draft, sampling: Sampling, thinks: bool | None, budget: int | None) -> Emulated:
+    """`budget` is the thinking that the caller allows."""
+    budget = _budget(draft, budget, sampling.limit(draft.backend)) if thinks else None
     settings = draft.policy.settings
     ends_thinking = bool(budget or (thinks and settings.stop_loops and settings.reasoning.can_stop))
-    choices = _choices(draft, asked.get("n"), greedy=sampling.greedy, budgeted=ends_thinking)
-    stops, ends_early = _stop(draft, asked.get("stop"), thinks=bool(thinks))
+    choices = _choices(draft, greedy=sampling.greedy, budgeted=ends_thinking)
+    stops, ends_early = _stop(draft, thinks=bool(thinks))
     unfence = not draft.api.raw_prompt and json_mode.ask_for_json(draft, thinks=thinks)
     needs = {
         "budget": budget and draft.backend.cancels,
@@ -82,12 +74,8 @@ def emulate(
         "stop_loops": settings.stop_loops,
         "cancel": draft.backend.cancels and draft.backend.cancels_only_streams,
     }
-    _streaming(
-        draft,
-        wanted=stream,
-        needed_for=next(filter(needs.get, needs), None),
-        pinned=sampling.reproducible(draft.policy) == "pinned",
-    )
+    pinned = sampling.reproducible(draft.policy) == "pinned"
+    _streaming(draft, needed_for=next(filter(needs.get, needs), None), pinned=pinned)
     return Emulated(stops, choices, budget, unfence)
 
 
@@ -112,9 +100,9 @@ def _budget(draft: Draft, callers: int | None, limit: int | None) -> int | None:
     return None
 
 
-def _choices(draft: Draft, asked: Asked | None, *, greedy: bool, budgeted: bool) -> int:
+def _choices(draft: Draft, *, greedy: bool, budgeted: bool) -> int:
     """Returns how many generations the proxy makes for each prompt."""
-    backend, n = draft.backend, asked.value if asked else 1
+    backend, n = draft.backend, draft.asked["n"].value if "n" in draft.asked else 1
     if n < 1:
         raise refusal("n", "'n' must be at least 1.")
     one_by_one = budgeted or (greedy and not backend.greedy_choices)
@@ -127,9 +115,9 @@ def _choices(draft: Draft, asked: Asked | None, *, greedy: bool, budgeted: bool)
     return n
 
 
-def _stop(draft: Draft, asked: Asked | None, *, thinks: bool) -> tuple[tuple[str, ...], bool]:
+def _stop(draft: Draft, *, thinks: bool) -> tuple[tuple[str, ...], bool]:
     """Returns the strings for the proxy to apply, and whether the server is not told of them."""
-    if not asked:
+    if not (asked := draft.asked.get("stop")):
         return (), False
     unusable = "stop" in draft.ignored_fields or len(asked.value) > draft.backend.most_stops
     if unusable or (thinks and asked.value):  # A server would also look for them in the reasoning.
@@ -137,7 +125,7 @@ def _stop(draft: Draft, asked: Asked | None, *, thinks: bool) -> tuple[tuple[str
             draft.drop(spelling, _BY_PROXY, "applied")
         return tuple(asked.value), bool(asked.value)
     if asked.spelling != "stop":
-        values.write(draft, asked, "stop", asked.value, "respelled")
+        values.write(draft, "stop", asked.value, "respelled")
     # The end of an echoed prompt cannot be found if the prompt was given as token ids.
     unknown_echo = draft.body.get("echo") and not _is_text(draft.body.get("prompt", ""))
     leave_alone = unknown_echo or draft.body.get("include_stop_str_in_output")
@@ -148,9 +136,9 @@ def _is_text(prompt: object) -> bool:
     return all(isinstance(each, str) for each in (prompt if isinstance(prompt, list) else [prompt]))
 
 
-def _streaming(draft: Draft, *, wanted: bool, needed_for: str | None, pinned: bool) -> None:
+def _streaming(draft: Draft, *, needed_for: str | None, pinned: bool) -> None:
     """Decide whether the server is asked for a stream. The proxy needs one to end a reply early."""
-    body, backend = draft.body, draft.backend
+    body, backend, wanted = draft.body, draft.backend, wants_stream(draft.asked)
     can_stream = not any(body.get(field) for field in backend.not_in_stream)
     dialect = backend.dialect(backend.own_name(as_text(body.get("model"))))
     if offers_tools(body) and not backend.can_stream_with(body["tools"]):

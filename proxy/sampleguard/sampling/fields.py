@@ -109,6 +109,10 @@ def read(body: Json) -> dict[str, Asked]:
     return asked
 
 
+def wants_stream(asked: Mapping[str, Asked]) -> bool:
+    return "stream" in asked and asked["stream"].value
+
+
 _SHAPES: tuple[tuple[str, type, str], ...] = (
     ("model", str, "a string"),
     ("messages", list, "a list of messages"),

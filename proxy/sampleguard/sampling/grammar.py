@@ -28,8 +28,7 @@ _SHAPES: dict[str, Any] = {
     **dict.fromkeys(("properties", "$defs", "definitions"), dict),
     **dict.fromkeys(("anyOf", "oneOf", "allOf", "prefixItems", "enum", "required"), list),
     **dict.fromkeys(("$ref", "pattern", "format"), str),
-    **dict.fromkeys(("minimum", "maximum", *_COUNTS[0], *_COUNTS[1]), int | float),
-    **dict.fromkeys((_LOWER[1], _UPPER[1]), int | float),
+    **dict.fromkeys((*_LOWER, *_UPPER, *_COUNTS[0], *_COUNTS[1]), int | float),
 }
 _PLAIN_REFERENCE = re.compile(r"#(/(\$defs|definitions)/[A-Za-z_][\w.-]*)?", re.ASCII)
 
@@ -50,11 +49,8 @@ def without_large_bounds(node: Any, left_out: set[str]) -> Any:
         return [without_large_bounds(each, left_out) for each in node]
     if not isinstance(node, dict):
         return node
-    large = {
-        key
-        for key in (*_COUNTS[0], *_COUNTS[1])
-        if isinstance(node.get(key), int | float) and node[key] >= _LLAMA_CPP_REPEATS
-    }
+    counts = (key for key in (*_COUNTS[0], *_COUNTS[1]) if isinstance(node.get(key), int | float))
+    large = {key for key in counts if node[key] >= _LLAMA_CPP_REPEATS}
     left_out |= large
     return {
         key: each if key in ("const", "enum") else without_large_bounds(each, left_out)

@@ -18,26 +18,22 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
     """Plan a request, or raise the error with which it is refused.
 
     The keywords are for a reply that takes several generations: `fixed` holds one generation's
-    seed, limit (0 for none) and budget, and `answer_now`
-    turns its thinking off.
+    seed, limit (0 for none) and budget, and `answer_now` turns its thinking off.
     """
     request = request.for_server()
     api, backend, policy = request.api, request.backend, request.policy
-    asked, draft = fields.read(request.body), _draft_of(request)
-    _normalise(draft, asked)
+    draft = _draft_of(request)
+    _normalise(draft)
 
     prompts = emulation.prompts(draft)
     by_chat = emulation.goes_by_chat(draft)
     off = answer_now or json_mode.forbids_thinking(draft)
     mode = thinking.Mode(False) if api.raw_prompt else thinking.settle(draft, off=off)
-    sampling = values.settle(draft, asked, fixed, thinks=mode.thinks)
-    stream = _wants_stream(asked)
+    sampling = values.settle(draft, fixed, thinks=mode.thinks)
     emulated, relayed = emulation.Emulated(), api.translatable
     if not relayed:
         budget = request.translation.budget if request.translation else None
-        emulated = emulation.emulate(
-            draft, asked, sampling, thinks=mode.thinks, stream=stream, callers_budget=budget
-        )
+        emulated = emulation.emulate(draft, sampling, mode.thinks, budget)
     if backend.schemas == "small_bounds":
         json_mode.drop_large_bounds(draft)
     if emulated.choices * len(prompts) > _MAX_GENERATIONS:
@@ -48,7 +44,10 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
     without_effect = _without_effect(draft)
     route = CHAT if by_chat and emulation.send_by_chat(draft, sampling) else api
 
-    _final_check(draft, route)
+    # The exact body that will be sent is repaired or refused. Nothing changes it afterwards.
+    prompt = _fit(draft, route)
+    if not backend.checks_context:
+        context.check(draft, prompt)
 
     return Plan(
         request,
@@ -58,7 +57,7 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
         mode,
         changes=list(draft.changes.values()),
         ignored=list(dict.fromkeys(draft.ignored + without_effect)),
-        stream=stream,
+        stream=fields.wants_stream(draft.asked),
         relayed=relayed,
         stops=emulated.stops,
         choices=emulated.choices,
@@ -84,7 +83,7 @@ def as_asked(request: Request) -> Plan:
         request.body,
         sampling,
         thinking.Mode(None),
-        stream=_wants_stream(asked),
+        stream=fields.wants_stream(asked),
         verbatim=True,
         relayed=True,
     )
@@ -93,7 +92,6 @@ def as_asked(request: Request) -> Plan:
 def count_tokens(request: Request) -> int:
     """The size of the prompt that this request would have. It may take long."""
     draft = _draft_of(request := request.for_server())
-    fields.read(request.body)
     thinking.settle(draft)
     prompt = _fit(draft, request.api)
     return tokens.count(draft.body, prompt, draft.profile.tokenizer).tokens
@@ -109,13 +107,6 @@ def _draft_of(request: Request) -> Draft:
     return draft
 
 
-def _final_check(draft: Draft, route: Api) -> None:
-    """Repair or refuse the exact body that will be sent. Nothing changes it afterwards."""
-    prompt = _fit(draft, route)
-    if not draft.backend.checks_context:
-        context.check(draft, prompt)
-
-
 def _fit(draft: Draft, route: Api) -> str | None:
     """Returns the rendered prompt, where the template is at hand."""
     if not route.raw_prompt:
@@ -125,14 +116,10 @@ def _fit(draft: Draft, route: Api) -> str | None:
     return None if draft.api.raw_prompt else fitting.fit_template(draft)
 
 
-def _wants_stream(asked: Mapping[str, fields.Asked]) -> bool:
-    return "stream" in asked and asked["stream"].value
-
-
-def _normalise(draft: Draft, asked: Mapping[str, fields.Asked]) -> None:
+def _normalise(draft: Draft) -> None:
     for field in ("stream", "do_sample", "n"):
-        if field in asked:
-            draft.put(field, asked[field].value, "respelled")
+        if field in draft.asked:
+            draft.put(field, draft.asked[field].value, "respelled")
     if not draft.backend.takes_null:
         for name, value in list(draft.body.items()):
             if value is None and (name in fields.FIELD_OF or name == "stream_options"):

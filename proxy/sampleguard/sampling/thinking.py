@@ -18,6 +18,10 @@ _LEVELS: tuple[str, ...] = ("minimal", "low", "medium", "high", "xhigh", "max", 
 _TYPES = {"enabled": True, "adaptive": True, "disabled": False, "between_tools": False}
 _SLASH = re.compile(r"(?<!\S)/(no_?think|think)(?![\w/])")
 _DETAILED = re.compile(r"detailed thinking (on|off)")
+_INSTRUCTIONS = {
+    "slash": {True: "/think", False: "/no_think"},
+    "system_prompt": {True: "detailed thinking on", False: "detailed thinking off"},
+}
 _KWARGS = "chat_template_kwargs"
 
 
@@ -49,9 +53,7 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
 
     if when in ("never", "always"):
         thinks: bool | None = when == "always"
-        draft.ignored += [
-            option.field for option in options if option.field and option.on != thinks
-        ]
+        draft.ignored += [each.field for each in options if each.field and each.on != thinks]
         if when == "never" and on and draft.backend.effort_field == "top":
             _drop_top_level(draft)
         elif when == "always" and (effort or on is False):
@@ -68,12 +70,9 @@ def settle(draft: Draft, *, off: bool = False) -> Mode:
                 draft.put_inside(_KWARGS, added, value, "thinking")
         if in_text is not None and on is not False:
             on = in_text
+        thinks = when == "by_default" if on is None else on
         if when is None:
             thinks = None
-        elif on is None:
-            thinks = when == "by_default"
-        else:
-            thinks = on
 
     _fit_own_effort(draft, reasoning, effort, on=True if when == "always" else on)
     _fit_output_effort(draft, reasoning)
@@ -119,11 +118,9 @@ def _options(body: Json) -> list[ThinkingOption]:
 def _switch(field: str, value: Any) -> ThinkingOption:
     if isinstance(value, dict):
         return ThinkingOption(field, _TYPES.get(as_text(value.get("type")), True))
-    return (
-        ThinkingOption(field, True, value)
-        if value in _LEVELS
-        else ThinkingOption(field, boolean(field, value))
-    )
+    if value in _LEVELS:
+        return ThinkingOption(field, True, value)
+    return ThinkingOption(field, boolean(field, value))
 
 
 def _budget(field: str, value: Any) -> ThinkingOption | None:
@@ -181,15 +178,11 @@ def _write_switch(
 ) -> bool | None:
     """Returns what the server was told: None if this route has no way to tell it."""
     switch = reasoning.switch
-    if switch in ("slash", "system_prompt"):
-        if switch == "slash":
-            instruction = "/think" if on else "/no_think"
-        else:
-            instruction = "detailed thinking on" if on else "detailed thinking off"
+    if switch in _INSTRUCTIONS:
         if draft.api.system_field:
             return None
         if in_text is None:
-            instruct(draft, instruction, "thinking")
+            instruct(draft, _INSTRUCTIONS[switch][on], "thinking")
         return on
     if draft.backend.effort_field == "top":
         if on and draft.profile.can_think is False:
@@ -203,10 +196,8 @@ def _write_switch(
 
     value: Any = on
     if switch == "reasoning_effort":
-        unthinking = next(
-            (word for word in reasoning.efforts if word in EFFORTS_OFF), EFFORTS_OFF[0]
-        )
-        value = _nearest(effort or "high", reasoning.efforts) if on else unthinking
+        off = next((word for word in reasoning.efforts if word in EFFORTS_OFF), EFFORTS_OFF[0])
+        value = _nearest(effort or "high", reasoning.efforts) if on else off
     elif switch == "thinking_budget":
         value = (template_kwargs(draft.body).get(switch) or -1) if on else 0  # -1 is no limit.
     elif on and effort:

@@ -17,8 +17,8 @@ from sampleguard.errors import refusal
 from sampleguard.models.profile import Profile
 from sampleguard.policy import Policy
 from sampleguard.policy.schema import Rules, Values
-from sampleguard.sampling.draft import Draft, Edits, show
-from sampleguard.sampling.fields import SPELLINGS, Asked, read
+from sampleguard.sampling.draft import Draft, show
+from sampleguard.sampling.fields import SPELLINGS
 
 NUMBERS = tuple(name for name in Values.model_fields if name != "seed")
 _DECIDERS = frozenset(name for field in (*NUMBERS, "do_sample") for name in SPELLINGS[field])
@@ -55,30 +55,23 @@ def is_greedy(values: Mapping[str, Any]) -> bool:
     )
 
 
-def settle(
-    draft: Draft, asked: Mapping[str, Asked], fixed: Mapping[str, int], *, thinks: bool | None
-) -> Sampling:
+def settle(draft: Draft, fixed: Mapping[str, int], *, thinks: bool | None) -> Sampling:
     """Decide every number, and write it. `fixed` holds the values of one of several generations."""
     body = draft.body
-    given: list[tuple[str, Any, object]] = [
-        (name, value, type(value)) for name, value in body.items() if name in _DECIDERS
-    ]
-    edits, sent, greedy = _settle_numbers(
+    given: list[tuple[str, Any, object]]
+    given = [(name, value, type(value)) for name, value in body.items() if name in _DECIDERS]
+    beams = body.get("best_of") not in (None, 1) and "best_of" not in draft.ignored_fields
+    numbers, sent, greedy = _settle_numbers(
         (draft.api, draft.backend, draft.policy, draft.ignored_fields),
         tuple(given),
         thinks,
-        draft.api.wants_structure(body) or _searches_beams(draft),
+        draft.api.wants_structure(body) or beams,  # Beam search takes no penalty.
         fixed.get("max_tokens"),
     )
-    draft.apply(edits)
+    draft.apply(numbers)
     rules = draft.policy.rules(thinks=thinks)
-    seed, chosen_seed = _settle_seed(draft, asked.get("seed"), rules, fixed.get("seed"), greedy)
+    seed, chosen_seed = _settle_seed(draft, rules, fixed.get("seed"), greedy)
     return Sampling(sent, greedy, seed, chosen_seed)
-
-
-def _searches_beams(draft: Draft) -> bool:
-    """Beam search takes no penalty."""
-    return draft.body.get("best_of") not in (None, 1) and "best_of" not in draft.ignored_fields
 
 
 @lru_cache(maxsize=256)
@@ -88,12 +81,12 @@ def _settle_numbers(
     thinks: bool | None,
     structured: bool,
     limit: int | None,
-) -> tuple[Edits, Mapping[str, float], bool]:
+) -> tuple[Draft, Mapping[str, float], bool]:
     """Cached, as a client sends the same few values every time. Types keep 1 apart from 1.0."""
     api, backend, policy, ignored_fields = route
     draft = Draft(api, {name: value for name, value, _ in given}, backend, policy, Profile())
-    draft.ignored_fields, asked = ignored_fields, read(draft.body)
-    chosen = _by_precedence(draft, asked, policy.rules(thinks=thinks))
+    draft.ignored_fields = ignored_fields
+    chosen = _by_precedence(draft, policy.rules(thinks=thinks))
     values = {field: value for field, (value, _) in chosen.items()}
     greedy = is_greedy(values | {"do_sample": draft.body.get("do_sample")})
 
@@ -112,9 +105,9 @@ def _settle_numbers(
 
     sent = {}
     for field, (value, reason) in chosen.items():
-        if (written := _write_number(draft, asked.get(field), field, value, reason)) is not None:
+        if (written := _write_number(draft, field, value, reason)) is not None:
             sent[field] = written
-    return draft.edits(), MappingProxyType(sent), greedy
+    return draft, MappingProxyType(sent), greedy
 
 
 def derived_seed(seed: int, choice: int = 0) -> int:
@@ -123,9 +116,9 @@ def derived_seed(seed: int, choice: int = 0) -> int:
     return int.from_bytes(digest[:8], "big") % _HIGHEST_SEED + 1
 
 
-def write(draft: Draft, asked: Asked | None, field: str, value: Any, reason: str) -> None:
+def write(draft: Draft, field: str, value: Any, reason: str) -> None:
     """Give a field its value under the name that the server reads; None removes it."""
-    backend = draft.backend
+    backend, asked = draft.backend, draft.asked.get(field)
     name = draft.api.names.get(field) or backend.names.get(field, field)
     if asked and draft.api.takes_aliases and asked.spelling in (backend.other_names or ()):
         name = asked.spelling
@@ -142,9 +135,7 @@ def write(draft: Draft, asked: Asked | None, field: str, value: Any, reason: str
         draft.put(name, value, "renamed" if renamed else reason, shown)
 
 
-def _by_precedence(
-    draft: Draft, asked: Mapping[str, Asked], rules: Rules
-) -> dict[str, tuple[float, str]]:
+def _by_precedence(draft: Draft, rules: Rules) -> dict[str, tuple[float, str]]:
     """Each field's value and its reason. A caller's is `respelled`, should it need writing."""
     force, defaults, clamp = rules.force.given, rules.defaults.given, rules.clamp.given
     chosen = {}
@@ -152,8 +143,8 @@ def _by_precedence(
         if field in force and _usable(draft, field, force[field]):
             chosen[field] = (force[field], "forced")
             continue
-        if field in asked:
-            value, reason = asked[field].value, "respelled"
+        if field in draft.asked:
+            value, reason = draft.asked[field].value, "respelled"
         elif field in defaults and _usable(draft, field, defaults[field]):
             value, reason = defaults[field], "default"
         elif field == "max_tokens" and field in clamp:
@@ -177,10 +168,8 @@ def _usable(draft: Draft, field: str, value: float) -> bool:
     return taken and field not in draft.ignored_fields
 
 
-def _write_number(
-    draft: Draft, asked: Asked | None, field: str, value: float, reason: str
-) -> float | None:
-    backend = draft.backend
+def _write_number(draft: Draft, field: str, value: float, reason: str) -> float | None:
+    backend, asked = draft.backend, draft.asked.get(field)
     name = asked.spelling if asked else field
     if field in draft.ignored_fields:
         if asked and asked.value != _NEUTRAL.get(field) and not is_greedy({field: asked.value}):
@@ -193,13 +182,14 @@ def _write_number(
             message = f"'{name}' is {show(value)[:40]}, but {backend.title} needs it {taken}."
             raise refusal(name, message)
         sent = backend.top_k_off if field == "top_k" else None
-    write(draft, asked, field, sent, reason)
+    write(draft, field, sent, reason)
     return None if field == "max_tokens" and value < 0 else sent
 
 
 def _settle_seed(
-    draft: Draft, asked: Asked | None, rules: Rules, fixed_seed: int | None, greedy: bool
+    draft: Draft, rules: Rules, fixed: int | None, greedy: bool
 ) -> tuple[int | None, bool]:
+    asked = draft.asked.get("seed")
     seed, reason = rules.force.seed, "forced"
     if seed is None:
         seed, reason = asked.value if asked and asked.value != -1 else None, "respelled"
@@ -215,11 +205,11 @@ def _settle_seed(
     wanted = draft.policy.settings.random_seed
     if wanted is None:
         wanted = not draft.backend.seed_costs_speed
-    if fixed_seed is not None:
-        seed = fixed_seed
+    if fixed is not None:
+        seed = fixed
     elif seed is not None and seed not in draft.backend.seeds:
         seed, reason = derived_seed(seed), "hashed"
     elif seed is None and wanted and not greedy:
         seed, reason = int.from_bytes(os.urandom(8)) % _HIGHEST_SEED + 1, "random"
-    write(draft, asked, "seed", seed, "respelled" if seed is None else reason)
+    write(draft, "seed", seed, "respelled" if seed is None else reason)
     return seed, chosen

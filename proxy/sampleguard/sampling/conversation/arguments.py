@@ -10,7 +10,7 @@ from sampleguard.sampling.conversation.repairs import Messages, each_call
 
 def decodable(messages: Messages) -> Messages:
     """Only the arguments that break a server's JSON decoder or its tokenizer."""
-    return _each_arguments(messages, lambda given: _as_object(given) if _harms(given) else given)
+    return each_arguments(messages, lambda given: _as_object(given) if _harms(given) else given)
 
 
 def as_json(messages: Messages) -> Messages:
@@ -19,14 +19,14 @@ def as_json(messages: Messages) -> Messages:
     def repair(given: Any) -> Any:
         return _as_object(given) if as_text(given) and _parsed(given) is given else given
 
-    return _each_arguments(messages, repair)
+    return each_arguments(messages, repair)
 
 
 def as_objects(messages: Messages) -> Messages:
-    return _each_arguments(messages, _as_object)
+    return each_arguments(messages, _as_object)
 
 
-def _each_arguments(messages: Messages, repair: Callable[[Any], Any]) -> Messages:
+def each_arguments(messages: Messages, repair: Callable[[Any], Any]) -> Messages:
     def repair_call(call: Json) -> Json:
         function = as_object(call.get("function"))
         arguments = repair(given := function.get("arguments"))
@@ -49,11 +49,8 @@ def _parsed(text: str) -> Any:
 def _is_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):
-        inner = (
-            each.values() if isinstance(each, dict) else each
-            for each in level
-            if isinstance(each, dict | list)
-        )
+        nested = (each for each in level if isinstance(each, dict | list))
+        inner = (each.values() if isinstance(each, dict) else each for each in nested)
         level = [item for items in inner for item in items]
     return bool(level)
 

@@ -58,9 +58,8 @@ def fit_template(draft: Draft) -> str | None:
     body = body | {"messages": _with_reasoning_keys(draft, template, messages or [])}
 
     prompt = None
-    if template_kwargs(body).get("chat_template") or (
-        body.get("chat_template") and backend.checks_messages
-    ):
+    at_top_level = body.get("chat_template") and backend.checks_messages
+    if at_top_level or template_kwargs(body).get("chat_template"):
         pass  # The model's own template will not run.
     elif template:
         if needs_of(template).drops_calls and draft.policy.settings.tool_calls == "hermes":

@@ -6,6 +6,7 @@ hold an object, and a forced or single tool call is asked for in the system mess
 """
 
 import json
+from functools import partial
 from typing import Any
 
 from sampleguard.apis.chat_body import forces_call, offers_tools, template_kwargs, text_part
@@ -13,6 +14,8 @@ from sampleguard.backends.base import Backend
 from sampleguard.backends.genai import has_tokens
 from sampleguard.codec import Json, as_object, as_objects, as_text
 from sampleguard.models.chat_template import ChatTemplate, TemplateError
+from sampleguard.sampling.conversation.arguments import each_arguments
+from sampleguard.sampling.conversation.repairs import drop_empty_calls
 
 # About four million tokens. A template copies its text several times, at up to 4 bytes a character.
 _MOST_CHARACTERS = 16_000_000
@@ -29,7 +32,8 @@ def prompt_for(
 ) -> str:
     """Every message must be an object. Raises TemplateError where the server would fail."""
     if backend.renders_as == "flattened":
-        prompt = _render(template, _flattened(body, vision), deadline, only_transformers=True)
+        variables = _flattened(backend, body, vision)
+        prompt = _render(template, variables, deadline, only_transformers=True)
     else:
         prompt = _as_transformers(template, body, deadline)
     if not has_tokens(prompt):
@@ -44,29 +48,25 @@ def _render(template: ChatTemplate, variables: Json, deadline: float, **options:
 
 
 def adds_system_message(backend: Backend, body: Json) -> bool:
-    return backend.renders_as == "flattened" and _instructs(body)
-
-
-def _instructs(body: Json) -> bool:
     single = str(body.get("parallel_tool_calls")).lower() in _READ_AS_FALSE
-    return offers_tools(body) and (single or forces_call(body))
+    return (
+        backend.renders_as == "flattened" and offers_tools(body) and (single or forces_call(body))
+    )
 
 
-def _flattened(body: Json, vision: bool | None) -> Json:
+def _flattened(backend: Backend, body: Json, vision: bool | None) -> Json:
     messages, tools, choice = body["messages"], body.get("tools"), body.get("tool_choice")
     if choice == "none":
         tools = None
     elif isinstance(choice, dict):
         tools = [tool for tool in as_objects(tools) if _name(tool) == _name(choice)]
-    if _instructs(body):
+    if adds_system_message(backend, body):
         has_system = messages[0].get("role") == "system"
         system = messages[0] if has_system else {"role": "system"}
         content = f"{system.get('content') or ''}\n\n{_TOOL_INSTRUCTION}".strip()
         messages = [system | {"content": content}, *messages[has_system:]]
-    flat = [
-        _decoded(each, strict=False) | {"content": _flat_content(each.get("content"), vision)}
-        for each in messages
-    ]
+    decoded = each_arguments(messages, _decoded)
+    flat = [each | {"content": _flat_content(each.get("content"), vision)} for each in decoded]
     unasked = {"enable_thinking": False} if forces_call(body) else {}
     return unasked | template_kwargs(body) | {"messages": flat, "tools": tools}
 
@@ -118,12 +118,9 @@ def _all_text(node: Any) -> str:
 
 
 def _as_transformers(template: ChatTemplate, body: Json, deadline: float) -> str:
-    messages = [
-        {key: value for key, value in each.items() if key != "tool_calls" or value}
-        | {"content": _flat_content(each.get("content"), None)}
-        for each in body["messages"]
-    ]
-    decoded = [_decoded(each, strict=True) for each in messages]
+    kept = drop_empty_calls(body["messages"])
+    messages = [each | {"content": _flat_content(each.get("content"), None)} for each in kept]
+    decoded = each_arguments(messages, partial(_decoded, strict=True))
     options = {key: body[key] for key in ("add_generation_prompt", "documents") if key in body}
     variables = options | template_kwargs(body) | {"tools": body.get("tools") or None}
     try:
@@ -135,21 +132,11 @@ def _as_transformers(template: ChatTemplate, body: Json, deadline: float) -> str
     return _render(template, variables | {"messages": messages}, deadline)
 
 
-def _decoded(message: Json, *, strict: bool) -> Json:
-    if not (calls := as_objects(message.get("tool_calls"))):
-        return message
-    return message | {"tool_calls": [_decoded_call(call, strict=strict) for call in calls]}
-
-
-def _decoded_call(call: Json, *, strict: bool) -> Json:
-    function = as_object(call.get("function"))
-    if not (text := as_text(function.get("arguments"))):
-        return call
+def _decoded(given: Any, *, strict: bool = False) -> Any:
     try:
-        arguments = json.loads(text)
+        arguments = json.loads(given) if as_text(given) else given
     except (ValueError, RecursionError):
         if strict:
             raise TemplateError("the arguments of a past tool call are not JSON") from None
-        return call
-    taken = strict or isinstance(arguments, dict)
-    return call | {"function": function | {"arguments": arguments}} if taken else call
+        return given
+    return arguments if strict or isinstance(arguments, dict) else given

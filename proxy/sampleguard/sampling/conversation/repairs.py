@@ -11,6 +11,7 @@ from itertools import groupby, takewhile
 from typing import Any, TypeAlias
 
 from sampleguard.apis.chat_body import text_part
+from sampleguard.apis.choices import without
 from sampleguard.codec import Json, as_object, as_objects, as_text
 
 Messages: TypeAlias = list[Json]
@@ -38,7 +39,7 @@ def joined(messages: Messages) -> Json:
 
 def drop_empty_calls(messages: Messages) -> Messages:
     return [
-        each if each.get("tool_calls", True) else _without(each, "tool_calls") for each in messages
+        each if each.get("tool_calls", True) else without(each, {"tool_calls"}) for each in messages
     ]
 
 
@@ -78,10 +79,9 @@ def orphans_as_user(messages: Messages) -> Messages:
     """A tool's result whose call was trimmed away."""
     repaired, called = [], False
     for each in messages:
+        calls = bool(each.get("tool_calls") or each.get("function_call"))
         if each["role"] in ("assistant", "user"):
-            called = bool(each.get("tool_calls") or each.get("function_call")) or (
-                called and each["role"] == "user"
-            )
+            called = calls or (called and each["role"] == "user")
         repaired.append(_result_as_user(each) if each["role"] in _RESULTS and not called else each)
     return repaired
 
@@ -145,7 +145,7 @@ def _calls_as_text(messages: Messages, write: Callable[[Any, Any], str]) -> Mess
         calls = as_objects(message["tool_calls"])
         functions = (as_object(call.get("function")) for call in calls)
         lines = (write(f.get("name"), f.get("arguments") or "") for f in functions)
-        return joined([_without(message, "tool_calls"), {"content": "\n".join(lines)}])
+        return joined([without(message, {"tool_calls"}), {"content": "\n".join(lines)}])
 
     return [written(each) if as_objects(each.get("tool_calls")) else each for each in messages]
 
@@ -177,7 +177,8 @@ def join_neighbours(messages: Messages) -> Messages:
     for role, group in groupby(messages, lambda each: each["role"]):
         run = list(group)
         plain = role in ("user", "assistant") and not any(e.get("tool_calls") for e in run[:-1])
-        turns += [run[-1] | joined(run) | _calls_of(run[-1])] if plain else run
+        calls = {"tool_calls": run[-1]["tool_calls"]} if run[-1].get("tool_calls") else {}
+        turns += [run[-1] | joined(run) | calls] if plain else run
     return turns
 
 
@@ -216,15 +217,7 @@ def _default_described(parameter: Any) -> Any:
     if isinstance(given.get("default", ""), str) or not (given.get("enum") or given.get("oneOf")):
         return parameter
     description = f"{as_text(given.get('description'))} Default: {json.dumps(given['default'])}"
-    return _without(given, "default") | {"description": description.lstrip()}
-
-
-def _without(message: Json, key: str) -> Json:
-    return {name: value for name, value in message.items() if name != key}
-
-
-def _calls_of(message: Json) -> Json:
-    return {"tool_calls": message["tool_calls"]} if message.get("tool_calls") else {}
+    return without(given, {"default"}) | {"description": description.lstrip()}
 
 
 def _filled(message: Json) -> Json:
