@@ -12,6 +12,7 @@ COPY --from=build /opt/sampleguard /opt/sampleguard
 USER 10001
 ENV PATH=/opt/sampleguard/bin:$PATH \
     SAMPLEGUARD_LISTEN=0.0.0.0:8400 \
+    XDG_STATE_HOME=/var/lib \
     SAMPLEGUARD_STORE=/var/lib/sampleguard/answers.sqlite
 EXPOSE 8400
 HEALTHCHECK --interval=30s --timeout=5s CMD ["python", "-c", "import http.client, os; \

@@ -185,9 +185,12 @@ ROWS = {
         ),
         chart(
             "Model reloads",
-            "Attempts to load a dropped or hung model again, under --reload-unloaded.",
+            "Attempts to load a dropped or hung model again, and searches for a cure.",
             "cpm",
-            {"{{model}} {{outcome}}": a_minute("reloads_total", "model, outcome")},
+            {
+                "{{model}} {{outcome}}": a_minute("reloads_total", "model, outcome"),
+                "{{model}} cure: {{outcome}}": a_minute("cures_total", "model, outcome"),
+            },
             span=8,
         ),
     ],

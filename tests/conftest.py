@@ -12,6 +12,7 @@ from sampleguard.settings import Settings
 from tests.support.callers import Caller
 from tests.support.programs import missing, valkey_server
 from tests.support.servers import Server
+from tests.support.sick import Sick
 
 phases = set(hypothesis.Phase) - {hypothesis.Phase.explain}
 hypothesis.settings.register_profile(
@@ -96,6 +97,16 @@ def pair(server, proxy):
     async def start(kind="generic", model="smol", script=None, **settings):
         upstream = await server(kind, [model], script)
         return upstream, await proxy(upstream, **settings)
+
+    return start
+
+
+@pytest.fixture
+def sick(server, tmp_path):
+    """Starts an OpenArc whose model needs a cure, and returns it as a `Sick`."""
+
+    async def start(*arguments, **options):
+        return Sick(await server("openarc", []), tmp_path, *arguments, **options)
 
     return start
 

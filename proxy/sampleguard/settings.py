@@ -1,9 +1,12 @@
 """What an operator can set. Each field is a flag of `serve`, and its docstring the flag's help."""
 
 import math
+import os
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
+
+from cyclopts import Parameter
 
 from sampleguard.errors import SetupError
 
@@ -36,9 +39,9 @@ class Settings:
     translate: bool = False
     """Serve Responses and Messages by way of chat, even on a server that has those routes."""
     no_canary: bool = False
-    """Send no test generations."""
-    reload_unloaded: bool = False
-    """Load a model again when OpenArc drops it, or its worker hangs."""
+    """Send no test generations, and so refuse and cure no model."""
+    reload_unloaded: Annotated[bool, Parameter(negative="--no-reload-unloaded")] = True
+    """On OpenArc, load a model again if it is dropped or hung, and cure one that is broken."""
     concurrency: int | None = None
     """Generations at a time for each model; 0 is no limit. Unset: 1 on OpenArc, else no limit."""
     on_disconnect: Literal["cancel", "drain"] | None = None
@@ -91,9 +94,13 @@ class Settings:
             ):
                 wanted = "0 or more" if zero_will_do else "above 0"
                 raise SetupError(f"--{field.name.replace('_', '-')} must be {wanted}, not {value}")
-        if self.observe and self.reload_unloaded:
-            raise SetupError("--observe changes nothing, so it cannot go with --reload-unloaded")
         if self.upstream_key and not (
             self.upstream_key.isascii() and self.upstream_key.isprintable()
         ):
             raise SetupError("--upstream-key holds a line break or a character that no header can")
+
+
+def state_folder() -> Path:
+    # Unlike Path's, this expanduser does not raise for a user who has no home.
+    home = os.path.expanduser(os.environ.get("XDG_STATE_HOME") or "~/.local/state")  # noqa: PTH111
+    return Path(home).absolute() / "sampleguard"

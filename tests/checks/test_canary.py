@@ -119,7 +119,7 @@ async def test_it_prefers_an_idle_server_but_does_not_wait_for_ever(watched, run
     long.cancel()
 
 
-async def test_a_reload_is_probed_at_once_until_the_budget_is_spent(watched, runs):
+async def test_a_reload_is_probed_in_full_until_the_budget_is_spent(watched, runs):
     upstream, caller = await watched(models.always_greedy, "openarc")
     await caller.chat()
     await runs(1)
@@ -137,7 +137,7 @@ async def test_a_reload_is_probed_at_once_until_the_budget_is_spent(watched, run
         await runs(2)
         await caller.chat()
     assert await caller.findings() == {}
-    assert len(upstream.probes) == 8 + 6  # A third run would pass 16.
+    assert len(upstream.probes) == 8 + 6 + 1 + 1  # Beyond 16, only the recall test is sent.
 
 
 @pytest.mark.slow

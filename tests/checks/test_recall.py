@@ -85,12 +85,6 @@ async def test_the_finding_has_its_evidence_and_the_whole_command(tested, tmp_pa
     assert await caller.metric("finding", kind="miscomputed", level="confirmed") == 1
 
 
-async def test_a_miscomputed_answer_is_not_pinned(tested):
-    _, caller = await tested(models.miscomputed, policy="match: '*'\nreproducible: pinned")
-    for _ in range(2):
-        assert (await caller.chat(seed=1)).headers["X-Sampleguard-Replay"] == "miss"
-
-
 async def test_words_without_spaces_are_the_detokenizers_fault(tested):
     _, caller = await tested(without_spaces)
     found = await finding(caller)

@@ -1,102 +1,62 @@
-"""The doctor's checks of how a model is computed, and --cure."""
+"""doctor --cure."""
 
 import asyncio
-import base64
-import io
+import contextlib
 import json
+import os
+import pty
 import signal
 import subprocess
 
 import pytest
-from PIL import Image
 
+from sampleguard.models.folders import Folders
 from tests.support import models
 from tests.support.callers import until
 from tests.support.programs import SAMPLEGUARD, command
+from tests.support.sick import F16, F32, OWN, SDPA
 
-LOAD = {"model_name": "smol", "model_path": "/models/smol", "device": "GPU.1"}
-OWN = {"CACHE_MODE": "OPTIMIZE_SPEED"}
-SDPA, F16 = {"ATTENTION_BACKEND": "SDPA"}, {"KV_CACHE_PRECISION": "f16"}
-
-
-async def checks_of(upstream, *flags):
-    result = await command("doctor", "--upstream", upstream.url, "--json", *flags)
-    assert "] recall\n" in result.stderr
-    return result.returncode, {each["name"]: each for each in json.loads(result.stdout)["checks"]}
-
-
-@pytest.mark.parametrize(
-    ("script", "flags", "verdicts", "words"),
-    [
-        (models.healthy, [], ["works", "works"], "up to 4,0"),
-        (models.miscomputed, [], ["broken", "inconclusive"], "does not pass"),
-        (models.with_a_window(600), [], ["works", "broken"], "fails at 1,0"),
-        (models.with_a_window(600), ["--recall-tokens", 590], ["works", "works"], "up to 5"),
-    ],
-)
-async def test_recall_short_and_long(server, script, flags, verdicts, words):
-    code, checks = await checks_of(await server(script=script), *flags)
-    assert [checks[name]["guarded"] for name in ("recall", "long_recall")] == verdicts
-    assert words in checks["long_recall"]["evidence"]
-    assert (code, "sight" in checks) == ("broken" in verdicts, False)
+DRAFT = {"draft_model_path": "/models/draft", "num_assistant_tokens": 3}
+YAML = """\
+# My models.
+common: &common
+    CACHE_MODE: OPTIMIZE_SPEED
+models:
+    smol:
+        load_config:
+            model_path: ${{HOME_OF_MODELS}}/smol  # On the fast disk.
+            device: "GPU.1"
+            runtime_config: {config}
+    other:
+        model_path: /models/other
+        runtime_config: *common
+"""
 
 
-@pytest.mark.parametrize(
-    ("details", "limit"),
-    [
-        ({"device": "NPU"}, 1024),
-        ({"device": "NPU", "runtime_config": {"MAX_PROMPT_LEN": 2000}}, 2000),
-        ({"context_window": 700}, 700),
-    ],
-)
-async def test_no_probe_passes_the_context_or_an_npus_limit(server, details, limit):
-    upstream = await server("openarc", script=models.healthy)
-    upstream.openarc.details = details
-    _, checks = await checks_of(upstream)
-    assert checks["long_recall"]["guarded"] == "works"
-    assert limit - 100 < max(map(models.prompt_tokens, upstream.probes)) < limit - 24
+@contextlib.contextmanager
+def doctor(model, **options):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
+    line = list(map(str, [*SAMPLEGUARD, *model.doctor()]))
+    with subprocess.Popen(line, text=True, **{"stdout": subprocess.PIPE} | options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
-@pytest.mark.parametrize("sees", [True, False])
-async def test_a_vision_model_must_tell_images_apart(server, sees):
-    def script(body):
-        if "prompt" in body or isinstance(parts := body["messages"][0]["content"], str):
-            return models.healthy(body)
-        data = base64.b64decode(parts[0]["image_url"]["url"].partition(",")[2])
-        lit = tuple(value > 99 for value in Image.open(io.BytesIO(data)).getpixel((0, 0)))
-        names = {(1, 0, 0): "Red.", (0, 1, 0): "Green.", (0, 0, 1): "Blue.", (1, 1, 0): "Yellow."}
-        return models.answers(body, names[lit] if sees else "Blue.")
-
-    upstream = await server("openarc", script=script)
-    upstream.openarc.details = {"model_type": "vlm"}
-    code, checks = await checks_of(upstream)
-    assert (code, checks["sight"]["guarded"]) == ((0, "works") if sees else (1, "broken"))
+async def ended(process):
+    shown, _ = await asyncio.to_thread(process.communicate, timeout=60)
+    return process.returncode, shown
 
 
-@pytest.fixture
-def sick(server, tmp_path):
-    """OpenArc with a model that is right only if its load has all of `needs`, and --cure's line."""
-    (config := tmp_path / "config.json").write_text(json.dumps({"models": {"smol": LOAD}}))
+def stuck_in_first_trial(model, gate):
+    async def fault(body):
+        if len(model.loads) == 1:
+            await gate.wait()
+        return models.miscomputed(body)
 
-    async def start(needs, fault=models.miscomputed):
-        def script(body):
-            load = loaded(upstream)
-            has = load["runtime_config"] | {"device": load["device"]}
-            return (models.healthy if needs.items() <= has.items() else fault)(body)
-
-        upstream = await server("openarc", script=script)
-        upstream.openarc.unload("smol")
-        upstream.openarc.operate("/openarc/load", LOAD | {"runtime_config": OWN})
-        upstream.openarc.operations.clear()
-        return upstream, ["doctor", "--cure", "--upstream", upstream.url, "--models", str(config)]
-
-    return start
-
-
-def loaded(upstream):
-    (model,) = upstream.openarc.status()["models"]
-    assert model["status"] == "loaded"
-    return {key: model[key] for key in ("device", "runtime_config")}
+    model.fault = fault
+    return until(lambda: model.loads and model.upstream.busy)
 
 
 @pytest.mark.parametrize(
@@ -105,80 +65,214 @@ def loaded(upstream):
         ({}, None, 0),
         (SDPA, models.miscomputed, 1),
         (F16, models.with_a_window(2000), 2),
-        ({"INFERENCE_PRECISION_HINT": "f32"}, models.only_marks, 5),
+        (F32, models.only_marks, 5),
     ],
 )
-async def test_it_stops_at_the_first_cure_and_leaves_that_loaded(
-    sick, tmp_path, needs, fault, loads
-):
-    upstream, line = await sick(needs, fault)
-    before = (tmp_path / "config.json").read_bytes()
-    result = await command(*line)
-    assert (result.returncode, len(upstream.openarc.operations)) == (0, 2 * loads)
-    assert loaded(upstream) == {"device": "GPU.1", "runtime_config": OWN | needs}
+async def test_it_stops_at_the_first_cure_and_writes_nothing(sick, needs, fault, loads):
+    model = await sick(needs, fault)
+    before = model.config.read_bytes()
+    result = await command(*model.doctor())
+    assert (result.returncode, len(model.loads)) == (0, loads)
+    assert model.loaded == model.entry | {"runtime_config": OWN | needs}
     assert "callers will be interrupted" in result.stderr.splitlines()[0]
-    assert (tmp_path / "config.json").read_bytes() == before
-    if needs:
-        assert json.loads(f"{{{result.stdout.splitlines()[-1]}}}") == {
-            "runtime_config": OWN | needs
-        }
-        assert "tokens a second before" in result.stdout
+    assert model.config.read_bytes() == before
+    assert ("It is cured" in result.stdout) == ("The cost:" in result.stdout) == bool(needs)
+    for name, value in needs.items():
+        assert f'+        "{name}": "{value}"' in result.stdout
+
+
+async def test_after_a_fault_of_short_prompts_no_long_one_is_sent(sick):
+    model = await sick(SDPA)
+    await command(*model.doctor())
+    assert max(map(models.prompt_tokens, model.upstream.probes)) < 100
+
+
+@pytest.mark.parametrize("needs", [{}, SDPA])
+async def test_write_leaves_files_that_recall_and_sample(sick, needs):
+    model = await sick(needs, samples=False)
+    before = {file: file.read_bytes() for file in (model.config, model.generation_config)}
+    result = await command(*model.doctor("--write", "--json"))
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["sound"]) == (0, True)
+    written = json.loads(model.config.read_text())["models"]["smol"]
+    assert model.loaded == written == model.entry | {"runtime_config": OWN | needs}
+    assert json.loads(model.generation_config.read_text()) == {"eos_token_id": 2, "do_sample": True}
+    assert len(report["changes"]) == 1 + len(needs)
+    for file in (each for each in before if each.read_bytes() != before[each]):
+        assert [each.read_bytes() for each in file.parent.glob("*.bak")] == [before[file]]
+
+
+async def test_it_is_not_called_cured_while_it_cannot_sample(sick, state_home):
+    model = await sick(SDPA, samples=False)
+    state_home.write_text("A file, so that no folder of links can be made.")
+    result = await command(*model.doctor())
+    assert (result.returncode, "is cured" in result.stdout) == (1, False)
+    assert '"do_sample": true' in result.stdout
+    assert model.loaded["runtime_config"] == OWN | SDPA
+
+
+@pytest.mark.parametrize("config", ["*common", "{CACHE_MODE: OPTIMIZE_SPEED}"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+async def test_yaml_keeps_its_comments_variables_and_other_models(
+    sick, tmp_path, monkeypatch, config, ending
+):
+    model, text = await sick(SDPA), YAML.format(config=config)
+    monkeypatch.setenv("HOME_OF_MODELS", str(tmp_path))
+    model.config = tmp_path / "config.yaml"
+    model.config.write_text(text, newline=ending)
+    assert (await command(*model.doctor("--write"))).returncode == 0
+    after = model.config.read_bytes().decode().split(ending)
+    assert [line for line in text.splitlines() if line not in after] == [
+        f"            runtime_config: {config}"
+    ]
+    configs = [Folders(model.config).load_request(n)["runtime_config"] for n in ("smol", "other")]
+    assert configs == [OWN | SDPA, OWN]
+
+
+@pytest.mark.parametrize("answer", ["y", ""])
+async def test_on_a_terminal_it_shows_the_change_and_asks(sick, answer):
+    model, (ours, theirs), shown = await sick(SDPA), pty.openpty(), b""
+    with doctor(model, stdin=theirs, stdout=theirs) as process:
+        while b"[y/N]" not in shown:
+            shown += await asyncio.wait_for(asyncio.to_thread(os.read, ours, 9999), 60)
+        os.write(ours, f"{answer}\n".encode())
+        assert (await ended(process))[0] == 0
+    assert b'"ATTENTION_BACKEND": "SDPA"' in shown
+    assert ("SDPA" in model.config.read_text()) == bool(answer)
+
+
+async def test_a_cure_that_is_only_in_force_is_written(sick):
+    model = await sick(SDPA)
+    model.load(runtime_config=OWN | SDPA)
+    assert (await command(*model.doctor("--write"))).returncode == 0
+    assert json.loads(model.config.read_text())["models"]["smol"]["runtime_config"] == OWN | SDPA
 
 
 async def test_several_cures_are_tried_together_and_a_failed_load_is_passed_over(sick):
-    upstream, line = await sick(SDPA | F16)
-    upstream.openarc.failing_loads = 1
-    result = await command(*line)
-    assert (result.returncode, "failed with HTTP 500" in result.stdout) == (0, True)
-    assert "INFERENCE_PRECISION_HINT" not in loaded(upstream)["runtime_config"]
+    model = await sick(SDPA | F16)
+    model.openarc.failing_loads = 1
+    result = await command(*model.doctor())
+    assert (result.returncode, "HTTP 500: Out of memory." in result.stdout) == (0, True)
+    assert "INFERENCE_PRECISION_HINT" not in model.loaded["runtime_config"]
+
+
+@pytest.mark.parametrize(
+    ("needs", "keeps_draft"),
+    [
+        (SDPA, False),
+        ({"draft_model_path": None}, False),
+        (F16 | {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}, True),
+    ],
+)
+async def test_a_draft_model_goes_only_if_it_must(sick, needs, keeps_draft):
+    model = await sick(needs, **DRAFT)
+    result = await command(*model.doctor("--write"))
+    assert (result.returncode, "load failed" in result.stdout) == (0, False)
+    assert ("draft_model_path" in model.config.read_text()) == keeps_draft
+    assert ("draft_model_path" in model.loaded) == keeps_draft
 
 
 async def test_the_cpu_is_a_diagnosis_and_the_original_load_comes_back(sick):
-    upstream, line = await sick({"device": "CPU"})
-    result = await command(*line)
-    assert (result.returncode, loaded(upstream)) == (1, {"device": "GPU.1", "runtime_config": OWN})
+    model = await sick({"device": "CPU"}, runtime_config={"MODEL_DISTRIBUTION_POLICY": "X"})
+    result = await command(*model.doctor())
+    assert (result.returncode, model.loaded) == (1, model.entry)
     assert "| on the CPU | works" in result.stdout
     assert "plugin or driver" in result.stdout
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("path", "cause"), [("${NOT_SET_HERE}/smol", "${NOT_SET_HERE}"), ("elsewhere", "may not find")]
+)
+async def test_with_its_path_in_doubt_the_model_is_not_unloaded(sick, path, cause):
+    model = await sick(SDPA)
+    model.config.write_text(json.dumps({"models": {"smol": model.entry | {"model_path": path}}}))
+    result = await command(*model.doctor())
+    assert (result.returncode, model.openarc.operations) == (2, [])
+    assert cause in result.stderr
+
+
+async def test_it_stops_at_a_load_that_finds_no_model_and_gives_the_servers_reason(sick):
+    model = await sick(SDPA)
+    model.config.write_text(json.dumps({"models": {"smol": model.entry | {"model_path": "/m"}}}))
+    result = await command(*model.doctor())
+    assert (result.returncode, len(model.loads)) == (1, 2)
+    assert "Could not find a model in the directory /m" in result.stdout
+    assert "conversion" not in result.stdout
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 async def test_an_interrupted_cure_leaves_the_model_as_it_was(sick, sent):
-    async def fault(body):
-        if len(upstream.openarc.operations) == 2:
-            await asyncio.Event().wait()
+    model = await sick(F16)
+    with doctor(model) as process:
+        await stuck_in_first_trial(model, asyncio.Event())
+        process.send_signal(sent)
+        code, shown = await ended(process)
+    assert (code, "interrupted" in shown, model.loaded) == (1, True, model.entry)
+
+
+async def test_the_first_ctrl_c_does_not_interrupt_the_restore(sick):
+    def fault(body):
+        if model.loaded["device"] == "CPU":
+            model.upstream.load_gate = model.upstream.load_gate or asyncio.Event()
         return models.miscomputed(body)
 
-    upstream, line = await sick(F16, fault)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
-    with subprocess.Popen([*SAMPLEGUARD, *line], stdout=subprocess.PIPE, text=True) as process:
-        await until(lambda: upstream.openarc.operations and upstream.busy)
-        process.send_signal(sent)
-        shown, _ = await asyncio.to_thread(process.communicate, timeout=60)
-    assert (process.returncode, "interrupted" in shown) == (1, True)
-    assert loaded(upstream) == {"device": "GPU.1", "runtime_config": OWN}
+    model = await sick({"nothing": "helps"}, fault)
+    with doctor(model) as process:
+        await until(lambda: model.upstream.load_gate and not model.openarc.listed)
+        process.send_signal(signal.SIGINT)
+        await asyncio.sleep(0.3)  # Time for it to give up, if it would.
+        model.upstream.load_gate.set()
+        await ended(process)
+    assert model.loaded == model.entry
+
+
+@pytest.mark.parametrize("shares_state", [True, False])
+async def test_a_second_cure_does_not_take_a_trial_for_the_original(sick, tmp_path, shares_state):
+    model, gate, first_probes = await sick({"nothing": "helps"}), asyncio.Event(), []
+
+    async def fault(body):
+        if model.loads and not first_probes:
+            first_probes.append(body)
+            await gate.wait()
+        return models.miscomputed(body)
+
+    model.fault = fault
+    with doctor(model) as first:
+        await until(lambda: first_probes)
+        own = {} if shares_state else {"XDG_STATE_HOME": str(tmp_path / "another")}
+        second = await command(*model.doctor(), env=os.environ | own)
+        gate.set()
+        await ended(first)
+    assert (second.returncode, model.loaded) == (2 if shares_state else 1, model.entry)
 
 
 async def test_if_it_cannot_restore_the_load_it_prints_the_command_that_does(sick):
-    upstream, line = await sick(F16)
-    upstream.openarc.failing_loads = 99
-    result = await command(*line)
-    assert (result.returncode, upstream.openarc.loaded) == (1, [])
-    upstream.openarc.failing_loads = 0
+    model = await sick(F16)
+    model.openarc.failing_loads = 99
+    result = await command(*model.doctor())
+    assert (result.returncode, model.openarc.loaded) == (1, [])
+    assert "Report this" not in result.stdout
+    model.openarc.failing_loads = 0
     pasted = next(each for each in result.stderr.splitlines() if each.startswith("curl"))
     pasted = pasted.replace("sleep 5", "true")
     await asyncio.to_thread(subprocess.run, pasted, shell=True, capture_output=True)
-    assert loaded(upstream) == {"device": "GPU.1", "runtime_config": OWN}
+    assert model.loaded == model.entry
 
 
 async def test_without_a_load_request_it_changes_nothing(sick):
-    upstream, line = await sick(SDPA)
-    result = await command(*line[:-2])
-    assert (result.returncode, upstream.openarc.operations) == (2, [])
+    model = await sick(SDPA)
+    result = await command(*model.doctor()[:-2])
+    assert (result.returncode, model.openarc.operations) == (2, [])
     assert "give --models" in result.stderr
 
 
 @pytest.mark.parametrize(
-    ("kind", "setting"), [("ovms", "--pipeline_type LM"), ("llama.cpp", "--flash-attn off")]
+    ("kind", "setting"),
+    [
+        ("ovms", "graph.pbtxt"),
+        ("vllm", "--kv-cache-dtype bfloat16"),
+        ("llama.cpp", "--flash-attn off"),
+    ],
 )
 async def test_other_servers_get_the_settings_in_their_own_spelling(server, kind, setting):
     upstream = await server(kind, script=models.miscomputed)

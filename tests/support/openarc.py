@@ -13,6 +13,7 @@ import contextlib
 import ctypes
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 _INTEGERS = ("top_k", "seed", "max_tokens")
 _FLOATS = ("temperature", "top_p", "repetition_penalty", "presence_penalty", "frequency_penalty")
@@ -31,6 +32,7 @@ _LOAD_KEYS = (
     *("model_path", "model_name", "model_type", "engine", "device", "runtime_config"),
     *("scheduler_config", "cache_dir", "tool_call_parser", "model_config_blocks"),
 )
+_NOT_ON_A_CPU = ("MODEL_DISTRIBUTION_POLICY", "MAX_PROMPT_LEN", "ACTIVATIONS_SCALE_FACTOR")
 _SCHEMAS = {
     "ToolCallParser": {"enum": ["qwen35", "hermes", "gemma4", "museglimmer"]},
     "ModelLoadConfig": {"properties": {key: {} for key in _LOAD_KEYS}},
@@ -74,6 +76,12 @@ class OpenArc:
         self.operations = []
         """The loads and unloads that were asked for over HTTP."""
         self.failing_loads = 0
+        self.needs_files = False
+        """If True, a load fails unless its folder exists."""
+        self.loads = {}
+        """By model, the last request that loaded it."""
+        self.said = ""
+        """The reason for the last load's failure."""
         self._entries = {}
         self._expected = set()
         self._generations = {}
@@ -127,14 +135,26 @@ class OpenArc:
             return 422
         if listed:
             return 400
-        if self.failing_loads:
-            self.failing_loads -= 1
+        self.said = self._load_error(body)
+        if self.said:
+            self.failing_loads -= bool(self.failing_loads)
             self.begin_load(model)
             self._entries[model]["status"] = "failed"
             return 500
         self.load(model)
+        self.loads[model] = body
         self._entries[model] |= {k: body[k] for k in ("device", "runtime_config") if k in body}
         return 200
+
+    def _load_error(self, body):
+        config = body.get("runtime_config") or {}
+        if self.needs_files and not Path(body["model_path"]).is_dir():
+            return f"utils.cpp:500:\nCould not find a model in the directory {body['model_path']}\n"
+        if body.get("device") == "CPU" and (refused := config.keys() & set(_NOT_ON_A_CPU)):
+            return f"NotFound: Unsupported property {min(refused)} by CPU plugin."
+        if body.get("draft_model_path") and config.get("ATTENTION_BACKEND") == "SDPA":
+            return "Speculative decoding requires PagedAttention."
+        return "Out of memory." if self.failing_loads else ""
 
     def reload(self, model):
         self.unload(model)

@@ -168,6 +168,8 @@ class Server:
         """A handler for OPTIONS."""
         self.get_gate = None
         """An Event. The answer to a GET is made at once, and sent when this is set."""
+        self.load_gate = None
+        """An Event, for which each of OpenArc's loads waits."""
         self.requests = []
         self.bodies = []
         """Of callers' generation requests."""
@@ -240,7 +242,10 @@ class Server:
         self.raw = await request.content.read()
         body = json.loads(self.raw)
         if request.path in ("/openarc/load", "/openarc/unload"):
-            return await self._send(request, document({}, self.openarc.operate(request.path, body)))
+            if self.load_gate and request.path == "/openarc/load":
+                await self.load_gate.wait()
+            status = self.openarc.operate(request.path, body)
+            return await self._send(request, document({"detail": self.openarc.said}, status))
         own = request.headers.get("User-Agent", "").startswith("sampleguard-probe")
         (self.probes if own else self.bodies).append(body)
         refuse = {"ovms": refusals.by_ovms, "vllm": refusals.by_vllm}.get(self.kind)

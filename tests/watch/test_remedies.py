@@ -34,3 +34,13 @@ async def test_nothing_asks_for_models_when_that_was_given(pair, tmp_path, log, 
     await caller.chat()
     said = (await caller.get("/sampleguard/status")).body.decode() + repr(log)
     assert ("give --models" in said.lower()) != given
+
+
+async def test_advice_to_load_from_the_config_file_says_how_to_keep_a_cure(server, proxy):
+    upstream = await server("openarc")
+    upstream.openarc.details = {"runtime_config": {"ATTENTION_BACKEND": "SDPA"}}
+    caller = await proxy(upstream)
+    await caller.chat()
+    upstream.openarc.fail("smol")
+    await caller.proxy.core.monitor.look_afresh()
+    assert "must first have ATTENTION_BACKEND: SDPA" in (await caller.chat()).error["message"]

@@ -1,8 +1,8 @@
 """A hand-written server that passes request values straight to an OpenVINO GenAI pipeline."""
 
 from sampleguard.backends.base import Backend
+from sampleguard.backends.cures import CURES
 from sampleguard.backends.fields import BELOW_ONE, PENALTY, POSITIVE, Range, fields
-from sampleguard.codec import Json
 
 _SIZE_T = 2**64 - 1
 _IGNORED = fields("stop n logit_bias logprobs top_logprobs response_format")
@@ -11,16 +11,6 @@ _VALIDATION_ERRORS = ("generation_config.cpp", "When 'do_sample' is true", "open
 NAN_REMEDY = (
     "Load the model with INFERENCE_PRECISION_HINT=f32 and int8 weights "
     "(on an A770, int4 did not compile at f32)."
-)
-
-
-# Pipeline properties that have cured wrong output in public reports, the cheapest first.
-CURES = (
-    {"ATTENTION_BACKEND": "SDPA"},
-    {"KV_CACHE_PRECISION": "f16"},
-    {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"},
-    {"ACTIVATIONS_SCALE_FACTOR": "8.0"},
-    {"INFERENCE_PRECISION_HINT": "f32"},
 )
 
 
@@ -69,18 +59,6 @@ class GenAI(Backend):
         ),
         "degenerate": NAN_REMEDY,
     }
-
-
-def cures_for(device: str, in_force: Json) -> list[Json]:
-    """Each by itself, then all but the dearest together, then all. None that is in force."""
-    single = [
-        cure
-        for cure in CURES
-        if any(str(in_force.get(name)).lower() != value.lower() for name, value in cure.items())
-        and ("GPU" in device or "ACTIVATIONS_SCALE_FACTOR" not in cure)
-    ]
-    several = [part for part in (single[:-1], single) if len(part) > 1]
-    return [*single, *({k: v for cure in part for k, v in cure.items()} for part in several)]
 
 
 def is_validation_error(message: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sampleguard.apis.chat_body import forces_call, template_kwargs
+from sampleguard.backends import cures
 from sampleguard.backends.base import Caution
 from sampleguard.backends.dialects import PLAIN, Dialect
 from sampleguard.backends.fields import fields
@@ -235,7 +236,8 @@ class OpenArc(GenAI):
             how = f"In config.yaml, put `tool_call_parser: {needs or 'hermes'}` in its load_config"
         if not needs:
             how += " (or qwen35 for Qwen3.5 and later, or gemma4 for Gemma 4)"
-        return f"{problem} {how}. Then run `{self.reload_command(model)}`."
+        reminder = cures.reminder(self.listing(model).runtime_config)
+        return f"{problem} {how}. Then run `{self.reload_command(model)}`.{reminder}"
 
     def cautions(self, model: str, *, fails_at_f16: bool) -> list[Caution]:
         loaded = self.listing(model)
@@ -267,6 +269,8 @@ def _model(details: Json) -> Model:
         dialect=as_text(details.get("tool_call_parser", _ONE_PARSER)) or _NO_PARSER,
         defaults=as_object(as_object(details.get(_BLOCKS)).get("sampler_config")),
         runtime_config=config,
+        shown={key: details[key] for key in ("model_type", "engine", "device") if key in details},
+        generates=details.get("model_type") in ("llm", "vlm"),
         batches=details.get("engine") == "ovgenai_cb",
         longest_prompt=(int(limit[1]) if limit else 1024) if "NPU" in device.upper() else None,
     )

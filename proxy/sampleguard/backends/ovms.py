@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sampleguard.backends.base import Backend, Caution
+from sampleguard.backends.cures import CURES, SDPA
 from sampleguard.backends.fields import BELOW_ONE, PENALTY, POSITIVE, Range, fields
-from sampleguard.backends.genai import CURES, NAN_REMEDY, GenAI
+from sampleguard.backends.genai import NAN_REMEDY, GenAI
 from sampleguard.backends.snapshot import Answers, Snapshot, owned_by
 from sampleguard.codec import as_text
 
@@ -52,10 +53,12 @@ class Ovms(Backend):
 
     stops = "echoing"
 
+    # It ignores these as flags once the model has a graph.pbtxt, and refuses them with a config.
     settings_to_try = (
-        "--pipeline_type LM, or VLM for a vision model (in graph.pbtxt: pipeline_type)",
-        *(f"--plugin_config '{json.dumps(each)}'" for each in CURES[1:]),
-        "--target_device CPU, to see whether it is right there",
+        "`pipeline_type: LM` in the model's graph.pbtxt (--pipeline_type LM only writes a new one)",
+        f"for a vision model there, `pipeline_type: VLM` and `plugin_config: '{json.dumps(SDPA)}'`",
+        *(f"`plugin_config: '{json.dumps(each)}'` there" for each in CURES[1:]),
+        '`device: "CPU"` there, to see whether it is right on the CPU',
     )
     remedies = {
         "frozen": "An EAGLE3 draft model forces greedy decoding: serve the model without it.",

@@ -45,6 +45,10 @@ class Model:
     revision: str = ""
     """Any text that changes when the model is replaced under the same name."""
     runtime_config: Json | None = None
+    shown: Json = field(default_factory=dict)
+    """The fields of its load request that the server shows."""
+    generates: bool | None = None
+    """Whether it writes text, where the server says so."""
     longest_prompt: int | None = None
     """The device's own limit."""
     batches: bool = False

@@ -51,9 +51,9 @@ class Vllm(Backend):
 
     settings_to_try = (
         "--no-enable-prefix-caching",
-        "--kv-cache-dtype auto",
+        "--kv-cache-dtype bfloat16, or float16 to match the model (`auto` can mean fp8)",
         "--enforce-eager",
-        "--dtype float32",
+        "--dtype float32, if the model is not quantised",
     )
     remedies = {
         "greedy_drift": (

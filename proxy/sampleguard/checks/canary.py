@@ -1,18 +1,24 @@
 """The canary: when the cheap checks run, how many requests they may send, and what follows.
 
-Each load has a schedule, and at most one run at a time. A run starts only if the model has answered
-a caller in the last four minutes, so the canary never loads a model that nobody uses. Where the
-server has an idle time-out that it does not tell, that is ten seconds, and no routine run starts.
+Each load has a schedule, and at most one run at a time. Where no request can load a model, a load
+is tested as soon as it appears, and callers wait for the recall test. A model that is refused is
+tested again after a minute, and then at doubling intervals of up to 15 minutes.
+
+Any other run starts only if the model has answered a caller in the last four minutes, so the canary
+never loads a model that nobody uses. Where the server has an idle time-out that it does not tell,
+that is ten seconds, and no routine run starts. These runs wait while the model's budget of requests
+is spent.
 
 A run is urgent after a load or a new suspicion. It lets callers go first for a few seconds, and
-then takes its turn with them. Any other run is due 15 minutes after one that found a fault or
+then takes its turn with them. A routine run is due 15 minutes after one that found a fault or
 failed, and otherwise after 6 hours. It would evict the prompt cache, so it waits for a real pause,
-and stops as soon as a caller comes. Every run waits while the model's budget of requests is spent.
+and stops as soon as a caller comes.
 """
 
 import asyncio
 import math
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,10 +27,11 @@ import structlog
 from sampleguard.apis import CHAT
 from sampleguard.checks.subject import Subject
 from sampleguard.checks.table import CHECKS
-from sampleguard.errors import ApiError
+from sampleguard.errors import ApiError, refusal
 from sampleguard.events import Event
 from sampleguard.generation.pipeline import Pipeline
 from sampleguard.generation.slots.queue import Queue
+from sampleguard.generation.slots.unloads import kind_of_probe
 from sampleguard.sampling import Plan
 from sampleguard.tasks import cancel_all
 from sampleguard.upstream.monitor import Monitor
@@ -34,7 +41,7 @@ log = structlog.get_logger()
 
 BUDGET, BUDGET_SECONDS = 16, 600
 ROUTINE = 6 * 3600
-RECHECK = 900
+RECHECK, FIRST_RETEST = 900, 60
 _FIRST_ROUND = 6
 _WAIT_FOR_IDLE = 5
 PAUSE = 90
@@ -50,6 +57,7 @@ class Canary:
     _queue: Queue
     _seeded: bool
     """Whether the proxy gives callers' requests their seeds."""
+    _on_broken: Callable[[ServedModel], Awaitable[None]]
 
     async def follow(self) -> None:
         """Starts each run as it falls due, until it is cancelled."""
@@ -57,14 +65,20 @@ class Canary:
         try:
             while True:
                 for model in models.values():
-                    schedule, now = model.load.canary, time.monotonic()
-                    wanted = model.is_served and schedule.due <= now and self._is_in_use(model)
-                    wanted = wanted and (schedule.is_urgent or self._is_paused())
-                    if wanted and not schedule.task and not _wait_for_budget(model, _FIRST_ROUND):
-                        schedule.task = asyncio.create_task(self._run(model, model.load))
+                    if self._is_due(model):
+                        model.load.canary.task = asyncio.create_task(self._run(model, model.load))
                 await asyncio.sleep(0.25)
         finally:
             await cancel_all(model.load.canary.task for model in models.values())
+
+    def _is_due(self, model: ServedModel) -> bool:
+        schedule = model.load.canary
+        if schedule.due > time.monotonic() or schedule.task or model.recovery.at_work:
+            return False
+        if not model.is_served or schedule.at_load or model.load.refusal:
+            return model.is_served
+        wanted = self._is_in_use(model) and (schedule.is_urgent or self._is_paused())
+        return wanted and not _wait_for_budget(model, _FIRST_ROUND)
 
     async def _run(self, model: ServedModel, load: Load) -> None:
         schedule = load.canary
@@ -72,16 +86,20 @@ class Canary:
         try:
             seeded = schedule.seeded
             if seeded is None:
-                frozen = load.findings.get("frozen")
-                seeded = frozen.seeded if frozen else self._seeded
+                known = load.findings.get("frozen") or load.findings.get("seed_ignored")
+                seeded = known.seeded if known else self._seeded
             request = await self._pipeline.request(CHAT, {"model": model.used_as})
             schedule.due, schedule.seeded = math.inf, None
-            send = partial(self._send, model, patient_until if due == -math.inf else None)
-            lengths = [load.passive.dead.long_prompt, *(it.tokens for it in load.findings.all())]
-            subject = Subject(request, send, seeded, [max(lengths)] if any(lengths) else [])
+            send = partial(
+                self._send, model, patient_until if due == -math.inf or load.refusal else None
+            )
+            lengths = load.passive.dead.lengths | {each.tokens for each in load.findings.all()}
+            subject = Subject(request, send, seeded, sorted(lengths - {0}))
             await _test(load, subject)
             found, refuted = _conclude(load, subject)
             log.info("canary", model=model.name, found=found, refuted=refuted)
+            if load.findings.broken():
+                await self._on_broken(model)
         except _NotNowError:
             schedule.due = min(schedule.due, due)
         except ApiError as error:
@@ -95,16 +113,25 @@ class Canary:
             schedule.due = time.monotonic() + RECHECK
             log.exception("the watch failed")
         finally:
-            schedule.task = None
+            schedule.task, schedule.at_load = None, False
+            if found_at := load.refusal and load.refusal.since:
+                pause = min(max(time.time() - found_at, FIRST_RETEST), RECHECK)
+                schedule.due = time.monotonic() + pause
 
     async def _send(
         self, model: ServedModel, patient_until: float | None, plan: Plan
     ) -> list[Event]:
-        if wait := _wait_for_budget(model, 1):
+        if kind_of_probe(plan) in model.fatal_probes:
+            raise refusal(None, "Such a probe has unloaded this model.", "request_unloads_model")
+        if model.load.canary.at_load:
+            model.probed.append(time.monotonic())
+            return await self._pipeline.probe(plan, at_once=True)
+        refused = model.load.refusal
+        if wait := 0 if refused else _wait_for_budget(model, 1):
             await asyncio.sleep(wait)
         while patient_until and self._queue.running and time.monotonic() < patient_until:
             await asyncio.sleep(0.05)
-        if (wait or model.load.backend.may_sleep) and not self._is_in_use(model):
+        if (wait or model.load.backend.may_sleep) and not (refused or self._is_in_use(model)):
             raise _NotNowError
         if not (patient_until or self._is_paused()):
             raise _NotNowError
@@ -136,15 +163,23 @@ def _wait_for_budget(model: ServedModel, requests: int) -> float:
 
 
 async def _test(load: Load, subject: Subject) -> None:
+    if not subject.lengths:
+        load.canary.tested.pop("long_recall", None)  # Its suspicion has gone.
     for check in CHECKS.values():
         if check.cheap and check.applies(subject) and (subject.seeded or check.name != "seed"):
             result = await check.run(subject)
-            if result.finding:
-                load.findings.report(result.finding)
+            if found := result.finding:
+                if not found.is_certain_for(subject.request.profile):
+                    result.verdict, found.level = "inconclusive", "suspected"
+                load.findings.report(found)
+            elif result.verdict == "works":
+                load.findings.passed(check.name, seeded=subject.seeded)
             if result.finding or result.verdict == "works":
                 load.canary.tested[check.name] = (not result.finding, time.time())
             if result.verdict == "broken" and "degenerate" in check.finds:
                 return  # Nothing else can be judged from such output.
+            load.canary.at_load = False
+    load.samples |= subject.works("randomness")
 
 
 def _conclude(load: Load, subject: Subject) -> tuple[list[str], list[str]]:
@@ -156,7 +191,6 @@ def _conclude(load: Load, subject: Subject) -> tuple[list[str], list[str]]:
     found = [each.finding.kind for each in subject.results.values() if each.finding]
     passed = [name for name in subject.results if subject.works(name)]
     for name in passed:
-        load.findings.passed(name, seeded=seeded)
         if tokens := subject.results[name].measured.get("prompt_tokens"):
             # Its prompt falls a few tokens short of the length that it stands for.
             dead.see_text(max(subject.lengths) if name == "long_recall" else tokens)

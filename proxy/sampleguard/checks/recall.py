@@ -58,6 +58,7 @@ async def long(subject: Subject) -> Result:
             result.evidence = f"works at {worked:,} tokens, {how} at {tried:,}{unknown}"
             if found := result.finding:
                 told = f"With prompts of about {tried} tokens: {found.evidence}"
+                length = min(length, test.room or length)
                 result.finding = replace(
                     found, evidence=told, symptom="long_prompts", tokens=length
                 )

@@ -18,12 +18,11 @@ from sampleguard.checks.subject import (
     fresh_seeds,
 )
 from sampleguard.codec import Json
-from sampleguard.watch.findings import Finding
+from sampleguard.watch.findings import OF_SAMPLING, Finding
 from sampleguard.watch.fingerprint import HEAD
 
 _LONGER: Json = HOT | {"max_tokens": 24}
 _COLD: Json = HOT | {"temperature": 0.001}
-_OF_SAMPLING = frozenset({"temperature", "top_p", "top_k", "min_p", "seed"})
 
 
 async def randomness(subject: Subject) -> Result:
@@ -40,9 +39,9 @@ async def randomness(subject: Subject) -> Result:
     how = "under four seeds" if seeded else "with no seed"
     evidence = f"Probes at temperature 2, {how}, gave one reply to each of two prompts."
     ignored = frozenset({"seed"} if seeded else ())
-    if texts[0] == (await subject.once(GREEDY)).text:
+    if texts[0] == (await subject.once(GREEDY, needs_text=False)).text:
         evidence += " It is the greedy reply, so the model is not sampling at all."
-        ignored = _OF_SAMPLING
+        ignored = OF_SAMPLING
     result.verdict, result.finding = (
         "broken",
         Finding("frozen", "confirmed", evidence, seeded, ignored),

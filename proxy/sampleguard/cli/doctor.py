@@ -18,6 +18,7 @@ def doctor(
     json: bool = False,
     recall_tokens: int = RECALL_TOKENS,
     cure: bool = False,
+    write: bool = False,
 ) -> int:
     """Test whether a model is computed rightly, and which sampling settings take effect.
 
@@ -43,6 +44,8 @@ def doctor(
         The longest prompt with which the model's recall is tested.
     cure
         Look for the settings that cure wrong output. On OpenArc this loads the model again.
+    write
+        With --cure, write the cure into the server's config file and the model's, without asking.
     """
     from json import dumps
 
@@ -52,6 +55,8 @@ def doctor(
 
     if not 64 <= recall_tokens <= 1 << 20:
         raise SetupError(f"--recall-tokens must be from 64 to {1 << 20}, not {recall_tokens}")
+    if write and not cure:
+        raise SetupError("--write goes with --cure")
     settings = Settings(
         upstream=upstream,
         backend=backend,
@@ -60,7 +65,7 @@ def doctor(
         upstream_key=upstream_key,
     )
     if cure:
-        cured = process.run(curing.cure(settings, model, recall_tokens), "critical")
+        cured = process.run(curing.cure(settings, model, recall_tokens, write=write), "critical")
         print(dumps(cured.as_json(), indent=2) if json else cured.as_text())
         return int(not cured.sound)
     report = process.run(display.run_doctor(settings, model, recall_tokens), "critical")

@@ -16,11 +16,13 @@ from sampleguard.sampling import Plan
 
 @dataclass(slots=True, kw_only=True)
 class Facts:
-    """What was done for one request. The plan gives the first three, and middleware amends them."""
+    """What was done for one request. The plan gives the first four, and middleware amends them."""
 
     values: Mapping[str, float] = field(default_factory=dict)
     seed: int | None = None
     changes: tuple[Change, ...] = ()
+    ignored: tuple[str, ...] = ()
+    seed_works: bool = True
     server_headers: CIMultiDict[str] | None = None
     waited: float = 0
     behind: tuple[str, ...] = ()

@@ -28,6 +28,7 @@ from sampleguard.store import Key, Store, StoreError
 from sampleguard.upstream.credentials import Credentials, fingerprint
 from sampleguard.upstream.headers import cors_in
 from sampleguard.upstream.monitor import Monitor
+from sampleguard.upstream.served import Load
 from sampleguard.watch.faults import UNUSABLE
 
 log = structlog.get_logger()
@@ -102,6 +103,18 @@ class Pins:
         for event in [*reader.feed(answer.body), *reader.close()]:
             yield event
 
+    async def drop(self, load: Load) -> None:
+        """Removes what was pinned during this load."""
+        if keys := list(load.pinned):
+            try:
+                await self._store.remove(keys)
+                load.pinned.clear()
+                log.warning(
+                    "a broken load's pins were dropped", model=keys[0].model, pins=len(keys)
+                )
+            except StoreError as error:
+                log.error("a broken load's pins remain", cause=str(error))
+
     async def _find(
         self, inner: Generate, plan: Plan, context: Context, who: str, key: Key, afresh: bool
     ) -> tuple[Answer, bool]:
@@ -110,7 +123,9 @@ class Pins:
             earlier = None if afresh else await self._store.get(key)
             if earlier is None:
                 answer, sound = await self._generate(inner, plan, context, who)
-                if sound:
+                load = self._monitor.watched(plan.request.model).load
+                if sound and not load.findings.broken():
+                    load.pinned.append(key)
                     earlier = await self._store.put(key, answer.packed(), replace=afresh)
             found = (answer, False) if earlier is None else (Answer.unpacked(earlier), True)
         except StoreError as error:
@@ -138,12 +153,10 @@ class Pins:
         else:
             body = plan.request.api.writer(plan.body).whole(reply)
         cors = list(cors_in(context.facts.server_headers or CIMultiDict()).items())
-        findings = self._monitor.watched(plan.request.model).load.findings
         sound = (
             all(delta.finish in _WHOLE for delta in reply.deltas)
             and any(d.content.strip() or d.reasoning.strip() or d.calls for d in reply.deltas)
             and UNUSABLE.isdisjoint(context.facts.faults)
-            and not (findings.confirmed("degenerate") or findings.confirmed("miscomputed"))
         )
         return Answer(body, streamed, cors), sound
 

@@ -39,8 +39,9 @@ class Pipeline:
         request.always_translate = self._sender.settings.translate
         return request
 
-    def generate(self, plan: Plan, context: Context) -> Events:
-        request, settings, owner = plan.request, plan.request.policy.settings, Owner(self._sender)
+    def generate(self, plan: Plan, context: Context, *, at_once: bool = False) -> Events:
+        request, settings = plan.request, plan.request.policy.settings
+        owner = Owner(self._sender, at_once=at_once)
         monitor, rewritten = self._sender.monitor, not plan.relayed
         stops_loops = rewritten and settings.stop_loops and not plan.body.get("echo")
         cancels = plan.can_be_cancelled
@@ -65,11 +66,11 @@ class Pipeline:
                 generate = partial(wrapper, generate)
         return generate(plan, context)
 
-    async def probe(self, plan: Plan) -> list[Event]:
+    async def probe(self, plan: Plan, *, at_once: bool = False) -> list[Event]:
         """A generation of the proxy's own, for a check."""
         headers, owners = CIMultiDict(self._sender.client.own_headers), list[asyncio.Task[None]]()
         context = Context(headers, probe=True, keep_until=owners.append)
-        async with aclosing(self.generate(plan, context)) as events:
+        async with aclosing(self.generate(plan, context, at_once=at_once)) as events:
             reply = [event async for event in events]
         await asyncio.wait(owners)  # So that the slot is free again.
         return reply

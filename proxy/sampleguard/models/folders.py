@@ -54,6 +54,12 @@ class Folders:
         """The model's entry in the config file, with absolute paths. Empty if there is none."""
         return self._find(model)[1]
 
+    def as_written(self, model: str) -> Json:
+        """The same, with its paths and variables as they stand in the file."""
+        with contextlib.suppress(SetupError):
+            return self._find(model, resolve=False)[1]
+        return {}
+
     def file_of(self, model: str) -> Path:
         return self._find(model)[0]
 
@@ -62,13 +68,13 @@ class Folders:
         blocks = as_object(self.load_request(model).get("model_config_blocks"))
         return as_object(blocks.get("sampler_config"))
 
-    def _find(self, model: str) -> tuple[Path, Json]:
+    def _find(self, model: str, *, resolve: bool = True) -> tuple[Path, Json]:
         if not self._path.is_dir():
-            return self._path, _entry_in(self._path, model)
+            return self._path, _entry_in(self._path, model, resolve)
         failure = None
         for file in filter(os.path.isfile, (self._path / name for name in _CONFIG_FILES)):
             try:
-                if entry := _entry_in(file, model):
+                if entry := _entry_in(file, model, resolve):
                     return file, entry
             except SetupError as error:
                 failure = failure or error
@@ -78,14 +84,15 @@ class Folders:
         return self._path, {}
 
 
-def _entry_in(file: Path, model: str) -> Json:
+def _entry_in(file: Path, model: str, resolve: bool = True) -> Json:
     read = json.loads if file.suffix.lower() == ".json" else yaml.safe_load
     try:
         config = as_object(read(file.read_bytes()))
         if any(name in config for name in _OVMS_LISTS):
             return _of_ovms(config, model, file.absolute().parent)
         if isinstance(models := config.get("models"), dict):
-            return _of_openarc(_with_variables(models.get(model)), model, file.absolute().parent)
+            entry = _of_openarc(models.get(model), model)
+            return _resolved(entry, file.absolute().parent) if resolve else entry
     except OSError as error:
         raise SetupError(f"--models {file}: {error.strerror}") from None
     except (ValueError, yaml.YAMLError, RecursionError) as error:
@@ -97,7 +104,7 @@ def _entry_in(file: Path, model: str) -> Json:
     )
 
 
-def _of_openarc(written: Any, model: str, base: Path) -> Json:
+def _of_openarc(written: Any, model: str) -> Json:
     """A key beside `load_config` overrides the one in it, or is a block of request defaults."""
     beside = {key: value for key, value in as_object(written).items() if value is not None}
     blocks = {
@@ -107,13 +114,17 @@ def _of_openarc(written: Any, model: str, base: Path) -> Json:
     }
     entry = as_object(beside.pop("load_config", None)) | beside
     entry = {key: value for key, value in entry.items() if value is not None}
-    paths = {
+    entry |= {"model_name": model} | ({"model_config_blocks": blocks} if blocks else {})
+    return entry if as_text(entry.get("model_path")) else {}
+
+
+def _resolved(written: Json, base: Path) -> Json:
+    entry: Json = _with_variables(written)
+    return entry | {
         key: str(base / expanded(os.path.expandvars(path)))
         for key in ("model_path", "draft_model_path", "cache_dir")
         if (path := as_text(entry.get(key)))
     }
-    entry |= paths | {"model_name": model} | ({"model_config_blocks": blocks} if blocks else {})
-    return entry if "model_path" in paths else {}
 
 
 def _with_variables(value: Any) -> Any:
@@ -121,8 +132,10 @@ def _with_variables(value: Any) -> Any:
         return {key: _with_variables(each) for key, each in value.items()}
     if isinstance(value, list):
         return list(map(_with_variables, value))
-    if isinstance(value, str):
-        return _VARIABLE.sub(lambda found: os.environ.get(found[1], found[2] or ""), value)
+    if isinstance(value, str):  # One that is not set stays as it is, so that messages can name it.
+        return _VARIABLE.sub(
+            lambda it: os.environ.get(it[1], it[0] if it[2] is None else it[2]), value
+        )
     return value
 
 

@@ -18,6 +18,7 @@ from sampleguard.policy.names import leaf
 from sampleguard.policy.schema import Values
 
 CONFIG = "generation_config.json"
+CANNOT_SAMPLE = f'OpenArc can never sample from a model whose {CONFIG} lacks "do_sample": true.'
 
 _SET_DO_SAMPLE = (
     "import json, sys; path = sys.argv[1]; "
@@ -61,14 +62,13 @@ def valid_values(given: Json, fields: Iterable[str], origin: str) -> tuple[Json,
 
 
 def how_to_sample(folder: Path | None, reload: str = "") -> str:
-    cause = f'OpenArc can never sample from a model whose {CONFIG} lacks "do_sample": true.'
     then = f"run `{reload}`" if reload else "unload the model and load it again"
     if not (folder and reload):
-        return f"{cause} Put that in the file in the model's folder. Then {then}."
+        return f"{CANNOT_SAMPLE} Put that in the file in the model's folder. Then {then}."
     file = folder.absolute() / CONFIG
     edit = shlex.join(["python3", "-c", _SET_DO_SAMPLE, str(file)])
     create = f"""echo '{{"do_sample": true}}' > {shlex.quote(str(file))}"""
-    return f"{cause} Run `{edit if os.path.exists(file) else create} && {reload}`."  # noqa: PTH110
+    return f"{CANNOT_SAMPLE} Run `{edit if os.path.exists(file) else create} && {reload}`."  # noqa: PTH110
 
 
 def expanded(path: str | Path) -> Path:

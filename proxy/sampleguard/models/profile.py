@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sampleguard.apis.chat_body import template_kwargs
-from sampleguard.backends import Backend
+from sampleguard.backends import Backend, cures
 from sampleguard.backends.snapshot import Description
 from sampleguard.codec import Json
 from sampleguard.errors import SetupError
@@ -24,6 +24,7 @@ from sampleguard.models.folders import Folders
 from sampleguard.models.model_files import CONFIG, ModelFiles, valid_values
 from sampleguard.models.template_facts import facts_of
 from sampleguard.policy import NO_POLICY, Library, Policy
+from sampleguard.policy.names import is_for_chat
 from sampleguard.policy.reading import Document
 from sampleguard.policy.resolved import resolve
 from sampleguard.policy.schema import PolicyFile, Values
@@ -58,6 +59,9 @@ class Profile:
     """Whether the operator has said where its files are."""
     samples: bool = True
     """False if its files keep this server from sampling."""
+    has_entry: bool = False
+    """Whether the server's config file says how to load it."""
+    for_chat: bool = True
     variant_sources: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @property
@@ -88,9 +92,13 @@ def make_profile(
     if files:
         names = [*told.names, files.name, model, *told.families]
         documents = library.documents_for(model, names)
+    has_entry = bool(folders and folders.as_written(model))
     samples = not (backend.needs_do_sample and files and not files.samples)
     if not samples:
-        warnings.append(model_files.how_to_sample(folder, backend.reload_command(model)))
+        by_hand = model_files.how_to_sample(folder, backend.reload_command(model))
+        by_doctor = f"{model_files.CANNOT_SAMPLE} `sampleguard doctor --cure` adds it."
+        reminder = cures.reminder(backend.listing(model).runtime_config)
+        warnings.append(by_doctor if has_entry else by_hand + reminder)
     warnings += library.lost_keys(model, documents)
 
     template, sources = None, {}
@@ -129,6 +137,10 @@ def make_profile(
         folder=folder,
         was_looked_for=bool(folders or policy.settings.model_folder),
         samples=samples,
+        has_entry=has_entry,
+        for_chat=is_for_chat(
+            [model, *told.names, *((files.name, files.architecture or "") if files else ())]
+        ),
         variant_sources={name: _sources([layer]) for name, layer in on_top.items()},
     )
 

@@ -1,6 +1,7 @@
 """How well a policy's `match` or `family` fits a served name."""
 
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TypeAlias
@@ -25,6 +26,7 @@ _NOT_CHAT = frozenset(
     {"embed", "embedding", "embeddings", "rerank", "reranker", "colbert", "asr", "tts"}
     | {"guard", "guardian", "reward", "rm", "prm", "base", "pt", "pretrain"}
 )
+_NARROW = re.compile(r"ocr(?![a-z])|ocrfor|guard|shield|moderat|docling|mineru|classif")
 _DISTILLED = frozenset({"distill", "distil", "distilled"})
 _THINKS = _DISTILLED | {"think", "thinking", "reasoning", "reasoner"}
 
@@ -54,6 +56,14 @@ def family_fit(file: PolicyFile, name: str) -> Fit | None:
     if not fits or any(_find(other, text) is not None for other in file.unless):
         return None
     return max(fits)
+
+
+def is_for_chat(names: Iterable[str]) -> bool:
+    """False if one of a model's names shows that it was trained for something else."""
+    leaves = [leaf(name).lower() for name in names]
+    return not any(
+        _NARROW.search(it) or _NOT_CHAT.intersection(_spaced(it).split()) for it in leaves
+    )
 
 
 @lru_cache(maxsize=16)

@@ -218,6 +218,8 @@ class PolicyFile(Rules):
     """How often a reply with a visible fault is sampled again, if none of it has been sent."""
     fails_at_f16: bool = False
     """The model gives NaN at a GPU's default precision: warn when it is loaded that way."""
+    serve_when_broken: bool = False
+    """Serve the model, and try no cure, even if a check shows that its output is wrong."""
     random_seed: bool | None = None
     """Give sampled requests a fresh seed. Unset, they get one wherever it costs nothing."""
     reproducible: Literal["exclusive", "pinned"] | None = None

@@ -1,6 +1,7 @@
 """Our own routes."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -16,6 +17,7 @@ from sampleguard.status.metrics import Metrics
 from sampleguard.status.page import SECURITY_POLICY, page
 from sampleguard.status.recent import Recent
 from sampleguard.upstream.client import TRANSPORT_ERRORS
+from sampleguard.upstream.served import ServedModel
 
 _UNCACHED = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -66,6 +68,8 @@ class Admin:
             return _json({"ready": False, "why": "the server has no model loaded"}, 503)
         if backend.ready_path and await self._says_not_ready(backend.ready_path):
             return _json({"ready": False, "why": "the server is still loading its models"}, 503)
+        if _all_refused(self._core.monitor.models.values()):
+            return _json({"ready": False, "why": "every chat model is refused as broken"}, 503)
         return _json({"ready": True})
 
     async def _says_not_ready(self, path: str) -> bool:
@@ -73,6 +77,11 @@ class Admin:
             return (await self._core.client.ask(path, timeout=2)).status == 503
         except TRANSPORT_ERRORS:
             return False  # It may only be busy, and the monitor judges whether it is reachable.
+
+
+def _all_refused(models: Iterable[ServedModel]) -> bool:
+    refusals = [each.load.refusal for each in models if each.is_served and each.load.is_for_chat]
+    return bool(refusals) and all(each and not each.tokens for each in refusals)
 
 
 def _json(document: object, status: int = 200) -> web.Response:

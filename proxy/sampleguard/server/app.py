@@ -39,7 +39,7 @@ class Proxy:
         self._settings = settings
         self.reload_policies = partial(reloader.reload, core.policies, core.profiles)
         metrics, recent = Metrics(core), Recent()
-        core.reloads.on_attempt = metrics.reload_attempted
+        core.keeper.count = metrics.count
         self.shutdown = Shutdown()
         self._bodies = Bodies(settings)
         self._cors = Cors(core.client, core.monitor)
@@ -111,20 +111,20 @@ class Proxy:
                 edit = partial(listing.completed, profiles)
                 return await self._relay.forward_edited(request, edit)
         target = await self._relay.target_of(request)
-        if posts and settings.reload_unloaded:
+        if posts and self.core.keeper.enabled:
             return await self._relay_noting_loads(request, path, target)
         return await self._relay.forward(request, target)
 
     async def _relay_noting_loads(
         self, request: web.BaseRequest, path: str, target: str
     ) -> web.StreamResponse:
-        backend, reloads = self.core.monitor.backend, self.core.reloads
+        backend = self.core.monitor.backend
         if not backend or path not in (backend.load_path, backend.unload_path):
             return await self._relay.forward(request, target)
         with contextlib.closing(Body(self._bodies, request)) as incoming:
             data = await incoming.read()
             response = await self._relay.forward(request, target, data)
-        reloads.saw(backend, path, data, response.status)
+        self.core.keeper.saw(backend, path, data, response.status)
         return response
 
     async def _is_native(self, path: str) -> bool:
@@ -161,7 +161,8 @@ async def running(settings: Settings) -> AsyncIterator[Proxy]:
         try:
             yield proxy
         finally:
-            await asyncio.gather(proxy.shutdown.run(settings.shutdown_timeout), site.stop())
+            finishing = proxy.shutdown.run(settings.shutdown_timeout)
+            await asyncio.gather(finishing, site.stop(), core.keeper.close())
 
 
 async def _listen(

@@ -146,13 +146,7 @@ class Handler:
         if halved:
             field = outcome.api.prompt_field if outcome.api.prompt_field in halved else "body"
             outcome.changes += (Change(field, "mended", "half_character"),)
-        model = self._core.monitor.watched(request.model)
-        warn_of(plan, model)
-        for finding in model.load.findings.all() if plan.reproducible != "pinned" else ():
-            dead = () if plan.sampling.greedy else sorted(finding.ignored_fields)
-            given = [field for field in dead if request.body.get(field) is not None]
-            outcome.ignored = tuple(dict.fromkeys([*outcome.ignored, *given]))
-            outcome.seed_works &= "seed" not in finding.ignored_fields
+        warn_of(plan, self._core.monitor.watched(request.model))
         return plan
 
     def _close(self, outcome: Outcome) -> None:

@@ -6,21 +6,13 @@ from datetime import UTC, datetime
 from sampleguard.codec import Json
 from sampleguard.core import Core
 from sampleguard.models import summary
+from sampleguard.models.model_files import CANNOT_SAMPLE
 from sampleguard.status.metrics import COUNTERS, Metrics
 from sampleguard.status.recent import Recent
 from sampleguard.upstream.served import UNKNOWN, ServedModel
 from sampleguard.watch.findings import Finding
 
-_COUNTERS = (
-    "requests",
-    "changes",
-    "ignored",
-    "errors",
-    "repeats",
-    "reply_faults",
-    "retries",
-    "reloads",
-)
+_COUNTERS = [name for name in COUNTERS if name not in ("tokens", "replays")]
 # What the canary's checks are shown as. The first of each must pass, and none may fail.
 _TESTS = {
     "sampling": ("randomness",),
@@ -59,6 +51,8 @@ def _model(core: Core, model: ServedModel | None) -> Json:
     about: Json = {"listed": bool(model), "state": model and model.state}
     about |= {"policy": None, "facts": [], "advice": [], "findings": []}
     about |= {"settings": [], "tested": _tested(model)}
+    about["cure"] = model and core.keeper.note_on(model)
+    about["refused"] = bool(model and model.load.refusal)
     if model:
         about["findings"] = [_finding(model, each) for each in model.load.findings.all()]
     if model and model.name != UNKNOWN:
@@ -66,7 +60,8 @@ def _model(core: Core, model: ServedModel | None) -> Json:
         about["policy"] = profile.policy.name
         about["facts"] = [fact._asdict() for fact in summary.facts(profile)]
         about["settings"] = [s._asdict() for s in summary.settings(profile, model.load.backend)]
-        about["advice"] = summary.advice(profile, model.load.backend)
+        advice = summary.advice(profile, model.load.backend)
+        about["advice"] = [it for it in advice if not (model.load.samples and CANNOT_SAMPLE in it)]
     return about
 
 
@@ -89,8 +84,8 @@ def _tested(model: ServedModel | None) -> Json:
     for name, checks in _TESTS.items():
         failed = (results[each] for each in checks if each in results and not results[each][0])
         works, at = next(failed, results.get(checks[0], (None, None)))
-        if name == "sampling" and works is None and load and load.profile:
-            works = None if load.profile.samples else False
+        if name == "sampling" and works is None and load and load.cannot_sample:
+            works = False
         tested[name] = {"result": _RESULTS[works], "at": at and _moment(at)}
     return tested
 

@@ -36,6 +36,7 @@ COUNTERS = {
     "reply_faults": ("Replies with a visible fault.", "kind"),
     "retries": ("Replies that were sampled again, by their fault.", "kind"),
     "reloads": ("Attempts to load a dropped or hung model again.", "outcome"),
+    "cures": ("Searches for a cure that the proxy made by itself.", "outcome"),
     "tokens": ("Tokens read and written.", "kind"),
     "replays": ("Pinned requests, by whether their answer was stored.", "outcome"),
 }
@@ -45,6 +46,7 @@ _FROM_ZERO = {
     "reply_faults": FAULTS,
     "retries": FAULTS,
     "reloads": ("loaded", "failed"),
+    "cures": ("cured", "failed"),
 }
 
 
@@ -89,8 +91,8 @@ class Metrics:
             for label in labels:
                 counts[name][model, label] += 1
 
-    def reload_attempted(self, model: str, outcome: str) -> None:
-        self.counts["reloads"][model, outcome] += 1
+    def count(self, counter: str, model: str, outcome: str) -> None:
+        self.counts[counter][model, outcome] += 1
 
     def collect(self) -> Iterator[Metric]:
         yield from self._counters()

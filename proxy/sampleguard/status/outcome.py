@@ -45,8 +45,6 @@ class Outcome(Facts):
     # The request.
     policy: str = ""
     """Its name and the thinking mode. Empty if the request was not planned."""
-    seed_works: bool = True
-    ignored: tuple[str, ...] = ()
     asked: Mapping[str, str] = field(default_factory=dict)
     """The caller's value for each field that it sent and that may change. It holds no text."""
     repeatable: str | None = None

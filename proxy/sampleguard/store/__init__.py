@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from sampleguard.errors import SetupError
+from sampleguard.settings import state_folder
 from sampleguard.store.base import Key, Store, StoreError
 from sampleguard.store.sqlite import Sqlite
 
@@ -16,9 +17,7 @@ _MAX_DAYS = 36500
 def store_at(place: str | None, *, days: float = _MAX_DAYS, mib: int = 1024) -> Store:
     """Nothing is opened, or made, until the store is first used."""
     seconds = min(days, _MAX_DAYS) * 86400
-    if not place:
-        state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
-        place = str(state / "sampleguard" / "answers.sqlite")
+    place = place or str(state_folder() / "answers.sqlite")
     if re.fullmatch(r"[\w.-]+:\d+(/\d*)?", place):
         raise SetupError(
             f"--store {place} would be a file's name; for Valkey, start with valkey://"

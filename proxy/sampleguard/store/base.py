@@ -24,6 +24,8 @@ class Store(Protocol):
     async def put(self, key: Key, answer: bytes, *, replace: bool = False) -> bytes | None:
         """Without `replace`, an earlier answer stays and is returned."""
 
+    async def remove(self, keys: list[Key]) -> None: ...
+
     async def count(self) -> Counter[str]:
         """The number of answers for each model."""
 

@@ -11,6 +11,7 @@ path still names the open file, so a store that was deleted or replaced is opene
 """
 
 import asyncio
+import json
 import os
 import sqlite3
 import time
@@ -82,6 +83,11 @@ class Sqlite:
             return None
 
         return await self._run("write", write)
+
+    async def remove(self, keys: list[Key]) -> None:
+        query = "DELETE FROM answers WHERE digest IN (SELECT value FROM json_each(?))"
+        digests = json.dumps([key.digest for key in keys])
+        await self._run("write", lambda db: db.execute(query, [digests]))
 
     async def count(self) -> Counter[str]:
         self._must_exist()

@@ -46,6 +46,10 @@ class Valkey:
             )
         return None if replace else earlier
 
+    async def remove(self, keys: list[Key]) -> None:
+        with self._errors():
+            await self._client.unlink(*map(_name, keys))
+
     async def count(self) -> Counter[str]:
         with self._errors():
             return Counter(key.model for key in {key async for key in self._keys()})

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from yarl import URL
 
@@ -41,6 +41,15 @@ class Address:
     @property
     def is_local(self) -> bool:
         return URL(self.root).host in _LOCAL
+
+    @property
+    def key(self) -> str:
+        """Names the server in a file's name. All spellings of this machine give the same one."""
+        url = URL(self.root)
+        return quote(
+            f"{'localhost' if self.is_local else url.host}-{url.port}{url.path.rstrip('/')}",
+            safe="",
+        )
 
     def is_at(self, listening: str) -> bool:
         """Whether this plainly names a listener on this machine, given by its URL."""

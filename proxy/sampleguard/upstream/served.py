@@ -20,6 +20,7 @@ import contextlib
 import math
 import time
 from collections import deque
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, Protocol, TypeAlias
@@ -33,7 +34,9 @@ from sampleguard.codec import Json
 from sampleguard.errors import ApiError
 from sampleguard.models.profile import Profile
 from sampleguard.policy import Library
+from sampleguard.policy.names import is_for_chat
 from sampleguard.settings import Settings
+from sampleguard.store import Key
 from sampleguard.watch.findings import Finding, Findings
 from sampleguard.watch.passive import PassiveDetector
 from sampleguard.watch.remedies import remedy
@@ -64,6 +67,8 @@ class Schedule:
     seeded: bool | None = None
     """Whether the requests that raised a waiting suspicion had seeds."""
     task: asyncio.Task[None] | None = None
+    at_load: bool = False
+    """It is tested as soon as it appears, and callers wait until the recall test ends."""
     tested: dict[str, tuple[bool, float]] = field(default_factory=dict)
     """For each check that could be judged: whether it passed, and when."""
 
@@ -82,7 +87,9 @@ class Load:
         self.backend = backend
         """The server as it was when it listed this load."""
         self.findings = Findings(name, lambda it: remedy(settings, backend, name, self.profile, it))
-        self.canary = Schedule()
+        # Elsewhere a probe could load an idle model, or the server does not say what a model is.
+        known = backend.unloads and backend.listing(name).generates
+        self.canary = Schedule(at_load=bool(known) and not settings.no_canary)
         self.passive = PassiveDetector(self.findings, self.canary.suspect)
         self.thinks: dict[bool | None, bool | None] = {}
         """Whether it was seen to think, by the request's thinking switch."""
@@ -91,16 +98,39 @@ class Load:
         self.making: asyncio.Task[Profile] | None = None
         self.made_with: Library | None = None
         self.make_again_at = math.inf
-        self.was_dropped = False
+        self.was_dropped = self.links_tried = self.samples = False
+        self.pinned: deque[Key] = deque(maxlen=100_000)
+        self._name, self._observed = name, settings.observe
+
+    @property
+    def is_left_alone(self) -> bool:
+        return self._observed or bool(
+            self.profile and self.profile.policy.settings.serve_when_broken
+        )
+
+    @property
+    def refusal(self) -> Finding | None:
+        """The finding for which its callers, or those with long prompts, are refused."""
+        return None if self.is_left_alone else self.findings.broken()
+
+    @property
+    def is_for_chat(self) -> bool:
+        for_chat = self.profile.for_chat if self.profile else is_for_chat([self._name])
+        return for_chat and self.backend.listing(self._name).generates is not False
+
+    @property
+    def cannot_sample(self) -> bool:
+        """Its files say so, and no check has shown that it was loaded from others."""
+        return bool(self.profile and not self.profile.samples and not self.samples)
 
 
 @dataclass
 class Recovery:
-    """The attempts to load a model again."""
+    """The attempts to load a model again, or to cure it."""
 
     task: asyncio.Task[None] | None = None
-    decided: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set when requests should wait no longer."""
+    holds: bool = False
+    """Whether callers wait for the task."""
     pause: float = 0
     last_attempt: float = -math.inf
 
@@ -124,6 +154,11 @@ class ServedModel:
         """When the server last sent a piece of one of its replies."""
         self.barred: TTLCache[int, str] = TTLCache(256, BARRED_FOR)
         """The requests that unloaded it, each with the class of the failure."""
+        self.fatal_probes: set[Hashable] = set()
+        """The kinds of probe that unloaded it."""
+        self.asked_to_sample = False
+        self.went = -math.inf
+        """When it last stopped being served."""
         self.recovery = Recovery()
         self.load_request: Json = {}
         """The last load of it that passed through the proxy."""
@@ -137,6 +172,11 @@ class ServedModel:
     def is_served(self) -> bool:
         return self.state in ("loaded", "stalled")
 
+    @property
+    def holds_callers(self) -> bool:
+        untested = self.is_served and self.load.canary.at_load and not self.load.is_left_alone
+        return untested or (self.recovery.at_work and self.recovery.holds)
+
     def begin_load(self, backend: Backend) -> None:
         if backend.unloads:
             for each in self.in_flight:
@@ -147,6 +187,8 @@ class ServedModel:
 
     def enter(self, state: State) -> None:
         was_served, self.state, findings = self.is_served, state, self.load.findings
+        if was_served and not self.is_served:
+            self.went = time.monotonic()
         if state == "unloaded" or (was_served and not self.is_served):
             self._end_load(f"it is {state}")
         if not self.is_served and self.load.backend.unloads:

@@ -24,9 +24,10 @@ class DeadReplies:
         self._at_first_token = False
 
     @property
-    def long_prompt(self) -> int:
-        """The length at which to test a suspicion, or 0 if a short prompt will do."""
-        return max(self._run) if len(self._run) >= _TO_SUSPECT and max(self._run) >= _LONG else 0
+    def lengths(self) -> set[int]:
+        """Those at which to test a suspicion. There are none if a short prompt will do."""
+        long = [each for each in self._run if each >= _LONG and len(self._run) >= _TO_SUSPECT]
+        return {min(long), max(long)} if long else set()
 
     def see_dead(self, prompt: int, *, at_first_token: bool) -> None:
         self._run.append(prompt)

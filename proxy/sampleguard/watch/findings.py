@@ -17,11 +17,14 @@ from typing import Literal, TypeAlias
 import structlog
 
 from sampleguard.backends.base import Caution
+from sampleguard.models.profile import Profile
+from sampleguard.settings import RECALL_TOKENS
 
 log = structlog.get_logger()
 
 Symptom: TypeAlias = Literal["noise", "first_token", "long_prompts", "no_spaces"]
 LEVELS = ("suspected", "confirmed")
+OF_SAMPLING = frozenset({"temperature", "top_p", "top_k", "min_p", "seed"})
 
 _TTL_SECONDS = {"suspected": 3600, "confirmed": 24 * 3600}
 
@@ -48,6 +51,10 @@ class Finding:
     @property
     def is_proved(self) -> bool:
         return bool(self.check) and self.level == "confirmed"
+
+    def is_certain_for(self, profile: Profile) -> bool:
+        """The recall test is proved only for chat models, and only up to a length."""
+        return self.kind != "miscomputed" or (profile.for_chat and self.tokens <= RECALL_TOKENS)
 
     @property
     def severity(self) -> str:
@@ -112,6 +119,13 @@ class Findings:
     def confirmed(self, kind: str) -> bool:
         finding = self.get(kind)
         return finding is not None and finding.level == "confirmed"
+
+    def broken(self) -> Finding | None:
+        """A check's proof that the output is wrong. Of two, the one about shorter prompts."""
+        found = (self._seen.get(kind) for kind in ("miscomputed", "degenerate"))
+        return min(
+            (it for it in found if it and it.is_proved), key=lambda it: it.tokens, default=None
+        )
 
     def all(self) -> list[Finding]:
         return [found for kind in self._standing | self._seen if (found := self.get(kind))]

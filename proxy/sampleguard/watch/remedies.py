@@ -6,8 +6,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from sampleguard.backends import Backend
-from sampleguard.models.model_files import expanded, how_to_sample
+from sampleguard.backends import Backend, cures
+from sampleguard.models.model_files import CANNOT_SAMPLE, expanded, how_to_sample
 from sampleguard.models.profile import Profile
 from sampleguard.settings import RECALL_TOKENS, Settings
 from sampleguard.watch.findings import Finding, Symptom
@@ -57,13 +57,14 @@ def remedy(
 ) -> str:
     symptom = finding.symptom
     steps = [] if finding.seeded else [_UNSEEDED]
+    reminder = cures.reminder(backend.listing(model).runtime_config)
     if finding.kind == "frozen" and backend.needs_do_sample:
-        folder = profile.folder if profile else None
+        folder, reload = profile.folder if profile else None, backend.reload_command(model)
+        if profile and profile.has_entry and not profile.samples:
+            return " ".join([*steps, CANNOT_SAMPLE, _cure(settings, backend, model, finding)])
         if not (profile and folder and profile.samples):
-            return " ".join([*steps, how_to_sample(folder, backend.reload_command(model))])
-        steps.append(
-            f"If its files changed since it was loaded, run `{backend.reload_command(model)}`."
-        )
+            return " ".join([*steps, how_to_sample(folder, reload)]) + reminder
+        steps.append(f"If its files changed since it was loaded, run `{reload}`.{reminder}")
     if symptom:
         steps.append(_FIRST_STEP[symptom])
     if finding.kind == "degenerate":
@@ -72,11 +73,11 @@ def remedy(
         usual = backend.remedies.get(finding.kind) or finding.remedy or _USUAL[finding.kind]
         steps.append(usual.replace("{model}", shlex.quote(model)))
     elif symptom != "no_spaces":
-        steps.append(_cure(settings, backend, model, finding.tokens))
+        steps.append(_cure(settings, backend, model, finding))
     if finding.kind in ("model_unloaded", "stalled") and backend.load_path:
-        steps += (
-            [] if settings.reload_unloaded else ["With --reload-unloaded, the proxy does this."]
-        )
+        steps[-1] += reminder
+        if not settings.reload_unloaded:
+            steps.append("Without --no-reload-unloaded, the proxy does this.")
     if any("model's policy" in step for step in steps):
         where = (
             settings.policies.absolute() if settings.policies else "a folder given to --policies"
@@ -85,7 +86,7 @@ def remedy(
     return " ".join(steps)
 
 
-def _cure(settings: Settings, backend: Backend, model: str, tokens: int) -> str:
+def _cure(settings: Settings, backend: Backend, model: str, finding: Finding) -> str:
     installed = Path(sys.executable).with_name("sampleguard")  # Its environment may not be active.
     words = [str(installed) if installed.exists() else "sampleguard", "doctor", "--cure"]
     words += ["--upstream", settings.upstream, "--model", model]
@@ -93,16 +94,18 @@ def _cure(settings: Settings, backend: Backend, model: str, tokens: int) -> str:
         words += ["--backend", settings.backend]
     if settings.models:
         words += ["--models", str(expanded(settings.models).absolute())]
-    if tokens > RECALL_TOKENS:
-        words += ["--recall-tokens", str(tokens)]
+    if finding.tokens > RECALL_TOKENS:
+        words += ["--recall-tokens", str(finding.tokens)]
     text = f"Run `{shlex.join(words)}`"
     if backend.load_path and not settings.models:
         text += ", adding --models and the path of the server's config file"
     if settings.upstream_key:
         text += ", with the server's key in SAMPLEGUARD_UPSTREAM_KEY"
-    does = (
-        "loads the model with each known cure in turn" if backend.load_path else "lists what to try"
-    )
+    does = "lists what to try"
+    if backend.load_path:
+        does = (
+            "loads the model with each known cure in turn, and offers to write the one that works"
+        )
     return f"{text}. It {does}."
 
 

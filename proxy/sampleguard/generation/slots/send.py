@@ -5,8 +5,9 @@ these things in order, and the whole of it is `Owner._own`:
 
 1. Waits in the queue for a slot. If it must wait, the server first checks the caller's key, so that
    strangers cannot fill the queue. This is the only step that a caller's leaving cancels.
-2. For each generation of the request: checks that the model is there, sends the request, drains
-   the reply if the caller left it, and after a failure checks whether the model was unloaded.
+2. For each generation of the request: checks that the model is there and sound, sends the request,
+   drains the reply if the caller left it, and after a failure checks whether the model was
+   unloaded.
 3. Gives the slot back.
 
 So the next request is never sent while the server is still busy with this one, or while it is
@@ -20,7 +21,7 @@ from dataclasses import dataclass, field
 from sampleguard.backends import genai
 from sampleguard.errors import ApiError
 from sampleguard.generation.middleware import Context, Events, Generate
-from sampleguard.generation.slots import unloads
+from sampleguard.generation.slots import gate, unloads
 from sampleguard.generation.slots.inflight import InFlight
 from sampleguard.generation.slots.queue import Queue
 from sampleguard.sampling import Plan
@@ -44,9 +45,11 @@ class Sender:
     async def run(self, request: InFlight) -> None:
         """One generation, from the check before it to the check after it."""
         plan, model, monitor = request.plan, request.model, self.monitor
-        backend = plan.request.backend
+        backend, probe = plan.request.backend, request.context.probe
         if backend.unloads:
-            await unloads.check_before(monitor, model, plan)
+            await unloads.check_before(monitor, model, plan, probe=probe)
+        if not probe:
+            await gate.admit(monitor.watched(model.name), plan, request.context.facts)
         load = model.load if model.is_served else None
         try:
             if await request.run(self.client):
@@ -68,17 +71,18 @@ class Sender:
             advice = "the server failed with OpenVINO GenAI's own error; use --backend genai"
             monitor.watched(model.name).log_once(advice)
         if backend.unloads:
-            error = await unloads.check_after(monitor, model, load, plan, error)
+            error = await unloads.check_after(monitor, model, load, plan, error, probe=probe)
         raise error
 
 
 class Owner:
     """The two ends of one request's middleware: `hold` goes outside, and `send` innermost."""
 
-    def __init__(self, sender: Sender) -> None:
+    def __init__(self, sender: Sender, *, at_once: bool) -> None:
+        """With `at_once` it takes no slot: it is a probe for which the holders are waiting."""
         self._sender = sender
         self._requests: asyncio.Queue[InFlight | None] = asyncio.Queue()
-        self._has_slot = False
+        self._has_slot = at_once
 
     async def hold(self, inner: Generate, plan: Plan, context: Context) -> Events:
         """Keep one slot for all of this request's generations."""

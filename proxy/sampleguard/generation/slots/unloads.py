@@ -3,11 +3,13 @@
 Before it is sent, a request is refused if its model is known to be gone, or if it is barred. After
 a failure, the server is asked whether it has dropped the model. If so, that request is barred for
 ten minutes, so that a client's retries cannot do it again. An operator's unload bars nothing.
-With --reload-unloaded, a request waits here while its model is loaded again.
+A caller's request waits here while its model is tested, cured or loaded again.
 """
 
 import asyncio
 import contextlib
+import time
+from collections.abc import Hashable
 
 import structlog
 from xxhash import xxh3_128_intdigest
@@ -23,19 +25,20 @@ log = structlog.get_logger()
 
 # The unload comes a moment after the error. A request that is sent in between hangs for ever.
 _LOOK_AFTER = (0.05, 0.25)
+# Between the two steps of a reload, the server shows nothing of the model.
+_MAY_COME_BACK = 10
 
 
-async def check_before(monitor: Monitor, model: ServedModel, plan: Plan) -> None:
+async def check_before(monitor: Monitor, model: ServedModel, plan: Plan, *, probe: bool) -> None:
     """Raises if the request must not be sent."""
     backend = plan.request.backend
     await monitor.current(model.name)
     if model.state and not model.is_served:
         await monitor.refresh()  # It may have come back since the last look.
-    if model.recovery.at_work:
-        await model.recovery.decided.wait()
+    while model.holds_callers and not probe:
+        await asyncio.sleep(0.02)
     if model.state == "loading":
-        message = f"{backend.title} is loading the model. Try again in a moment."
-        raise ApiError(503, message, code="model_unloaded", headers=[("Retry-After", "5")])
+        raise _being_loaded(plan)
     went_while_waiting = model.state == "unloaded" and model.name in (backend.models or ())
     if model.state == "dropped" or went_while_waiting:
         raise model.gone(model.cause)
@@ -48,15 +51,27 @@ async def check_before(monitor: Monitor, model: ServedModel, plan: Plan) -> None
 
 
 async def check_after(
-    monitor: Monitor, model: ServedModel, load: Load | None, plan: Plan, error: ApiError
+    monitor: Monitor,
+    model: ServedModel,
+    load: Load | None,
+    plan: Plan,
+    error: ApiError,
+    *,
+    probe: bool,
 ) -> ApiError:
     """The error to show for a failed generation. `load` is the one that was asked, if any was."""
     backend, cause = plan.request.backend, cause_of(error)
+    if error.status == 400 or (not load and error.code == "empty_reply"):
+        with contextlib.suppress(ApiError):
+            await monitor.look_afresh()
+        went = not model.is_served and time.monotonic() < model.went + _MAY_COME_BACK
+        if went or model.state == "loading" or (model.is_served and model.load is not load):
+            return _being_loaded(plan)
     if not load and backend.models is not None and error.code == "empty_reply":
         message = f"{backend.title} has no such model loaded; GET /v1/models lists them."
         return ApiError(404, message, "model", "model_not_found")
     if cause == "hang" and model.recovery.at_work:
-        _bar(model, plan, cause)
+        _bar(model, plan, cause, probe)
     if not load or error.status not in (500, 502):
         return error
     monitor.failed(model, cause)
@@ -65,7 +80,7 @@ async def check_after(
             await asyncio.sleep(pause)
             await monitor.refresh()
             if load.was_dropped:  # By now the model may be loading again.
-                _bar(model, plan, cause)
+                _bar(model, plan, cause, probe)
                 return model.gone(cause, error)
     if model.is_served and model.load is not load:
         return reloaded()
@@ -79,9 +94,22 @@ async def check_after_cancel(monitor: Monitor) -> None:
         await monitor.refresh()
 
 
-def _bar(model: ServedModel, plan: Plan, cause: str) -> None:
+def kind_of_probe(plan: Plan) -> Hashable:
+    """Probes have random prompts, so one that unloads a model stands for all that are like it."""
+    return plan.request.api.name, plan.sampling.greedy, plan.limit, len(encode(plan.body)) > 1000
+
+
+def _being_loaded(plan: Plan) -> ApiError:
+    message = f"{plan.request.backend.title} is loading or has just unloaded the model. Try again."
+    return ApiError(503, message, code="model_unloaded", headers=[("Retry-After", "5")])
+
+
+def _bar(model: ServedModel, plan: Plan, cause: str, probe: bool) -> None:
     log.error("a request took the model down", model=model.name, cause=cause)
-    model.barred[_fingerprint(plan)] = cause
+    if probe:
+        model.fatal_probes.add(kind_of_probe(plan))
+    else:
+        model.barred[_fingerprint(plan)] = cause
 
 
 def _fingerprint(plan: Plan) -> int:

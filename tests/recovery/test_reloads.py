@@ -8,7 +8,7 @@ from aiohttp import web
 
 from sampleguard.backends.causes import cause_of
 from sampleguard.errors import ApiError
-from sampleguard.upstream import reloads
+from sampleguard.recovery import keeper
 from tests.support.callers import until
 from tests.support.servers import document, says
 
@@ -18,7 +18,7 @@ FATAL = [{"role": "user", "content": "A secret."}]
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(reloads, "FIRST_PAUSE", 0.2)
+    monkeypatch.setattr(keeper, "FIRST_PAUSE", 0.2)
 
 
 @pytest.fixture
@@ -148,7 +148,7 @@ async def test_a_failed_load_is_tried_again_after_longer_and_longer_pauses(start
 @pytest.mark.parametrize("after_a_failed_load", [False, True])
 @pytest.mark.slow
 async def test_an_operators_unload_is_never_undone(start, monkeypatch, after_a_failed_load):
-    monkeypatch.setattr(reloads, "FIRST_PAUSE", 1)
+    monkeypatch.setattr(keeper, "FIRST_PAUSE", 1)
     upstream, caller, gate = await start()
     await caller.chat()
     if after_a_failed_load:
