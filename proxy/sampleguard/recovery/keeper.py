@@ -112,6 +112,8 @@ class Keeper:
         loader, recovery, name = self._loader, model.recovery, model.name
         record, request = loader.record(name), await loader.known_request(model)
         in_force = model.load.backend.listing(name).runtime_config
+        if record.original:
+            return  # This was a trial of the doctor's, which goes on to the next.
         if loader.is_ours(model, record):
             request = record.sent
         elif not request or (doubt := await loader.doubt_about(model, request)):
