@@ -210,7 +210,28 @@ async def test_an_interrupted_cure_leaves_the_model_as_it_was(sick, sent):
     assert (code, "interrupted" in shown, model.loaded) == (1, True, model.entry)
 
 
-async def test_the_first_ctrl_c_does_not_interrupt_the_restore(sick):
+async def test_a_terminal_that_closes_leaves_the_model_as_it_was(sick):
+    model, (ours, theirs) = await sick(F16), pty.openpty()
+    with doctor(model, stdout=theirs, stderr=theirs) as process:
+        await stuck_in_first_trial(model, asyncio.Event())
+        os.close(ours)  # Every write to the terminal now fails.
+        process.send_signal(signal.SIGHUP)
+        await ended(process)
+    assert model.loaded == model.entry
+
+
+async def test_a_file_that_cannot_be_written_does_not_hide_what_was_done(sick):
+    model = await sick(SDPA)
+    model.config = model.config.rename(model.config.with_stem("no room for a suffix" * 12))
+    result = await command(*model.doctor("--write"))
+    assert (result.returncode, model.loaded["runtime_config"]) == (1, OWN | SDPA)
+    assert "SDPA | works" in result.stdout
+    assert "cannot write" in result.stdout
+
+
+# A terminal that closes sends SIGHUP twice: from the shell, and from the kernel.
+@pytest.mark.parametrize("signals", [[signal.SIGINT], [signal.SIGHUP] * 2])
+async def test_the_first_ctrl_c_or_a_hangup_does_not_interrupt_the_restore(sick, signals):
     def fault(body):
         if model.loaded["device"] == "CPU":
             model.upstream.load_gate = model.upstream.load_gate or asyncio.Event()
@@ -219,11 +240,12 @@ async def test_the_first_ctrl_c_does_not_interrupt_the_restore(sick):
     model = await sick({"nothing": "helps"}, fault)
     with doctor(model) as process:
         await until(lambda: model.upstream.load_gate and not model.openarc.listed)
-        process.send_signal(signal.SIGINT)
-        await asyncio.sleep(0.3)  # Time for it to give up, if it would.
+        for each in signals:
+            process.send_signal(each)
+            await asyncio.sleep(0.3)  # Time for it to give up, if it would.
         model.upstream.load_gate.set()
-        await ended(process)
-    assert model.loaded == model.entry
+        _, shown = await ended(process)
+    assert (model.loaded, "It is loaded as it was" in shown) == (model.entry, True)
 
 
 @pytest.mark.parametrize("shares_state", [True, False])

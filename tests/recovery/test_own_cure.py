@@ -8,6 +8,7 @@ import pytest
 
 from sampleguard.checks import canary
 from sampleguard.recovery import keeper
+from sampleguard.recovery.record import Record
 from tests.support import models
 from tests.support.callers import until
 from tests.support.programs import serving
@@ -174,3 +175,49 @@ async def test_an_unset_variable_in_its_entry_unloads_nothing(sick, guard, log):
     model.config.write_text(json.dumps({"models": {"smol": entry}}))
     assert ((await (await guard(model)).chat()).status, model.openarc.operations) == (503, [])
     assert "${NOT_SET_HERE}" in next(line for line in log if line["event"] == "not cured")["cause"]
+
+
+async def test_loads_that_failed_do_not_rule_out_a_cure_after_a_restart(sick, guard):
+    model = await sick(SDPA)
+    model.openarc.failing_loads = 5  # Every trial, but not the restore.
+    first = await guard(model)
+    assert (await first.chat()).error["code"] == "model_broken"
+    probes = len(model.upstream.probes)
+    await until(lambda: len(model.upstream.probes) > probes + 14)  # It was tested twice more.
+    assert len(model.loads) == 6
+    await first.proxy.core.keeper.close()
+    assert (await (await guard(model)).chat()).status == 200
+
+
+async def test_a_setting_that_the_entry_has_is_not_reported_as_the_proxys_cure(sick, guard, log):
+    model = await sick(SDPA, samples=False, runtime_config=SDPA)
+    caller = await guard(model)
+    await caller.chat(temperature=1)
+    await until(lambda: caller.metric("cures_total"))
+    (said,) = (line["cure"] for line in log if line["event"] == "model cured")
+    assert ("do_sample" in said, "SDPA" in said) == (True, False)
+
+
+async def test_a_doctor_that_was_killed_does_not_stop_reloads(sick, guard):
+    model = await sick({})
+    caller = await guard(model)
+    await caller.chat()
+    core = caller.proxy.core
+    Record("smol", original=model.entry).write(core.loader.state)
+    model.openarc.fail("smol")
+    await core.monitor.look_afresh()
+    assert ((await caller.chat()).status, model.loads) == (200, [model.entry])
+
+
+async def test_an_unload_that_finds_the_model_gone_does_not_strand_it(sick, guard):
+    """An interrupted trial's unload may finish just before the restore's own arrives."""
+    model = await sick(SDPA)
+    operate = model.openarc.operate
+
+    def late(path, body):
+        if path.endswith("/unload"):
+            model.openarc.unload("smol")
+        return operate(path, body)
+
+    model.openarc.operate = late
+    assert (await (await guard(model)).chat()).status == 200

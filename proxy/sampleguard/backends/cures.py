@@ -64,6 +64,12 @@ def cure_in(config: Json | None) -> Json:
     return {k: v for k, v in _together(list(CURES)).items() if given.get(k) == v.lower()}
 
 
+def added_to(known: Json, request: Json) -> Json:
+    """The cures in this request's properties that the `known` one lacks."""
+    written = cure_in(known.get("runtime_config"))
+    return {k: v for k, v in cure_in(request.get("runtime_config")).items() if k not in written}
+
+
 def applied(request: Json, cure: Json) -> Json:
     if NO_DRAFT.keys() <= cure.keys():
         request = {key: value for key, value in request.items() if key not in OF_THE_DRAFT}
@@ -74,7 +80,7 @@ def applied(request: Json, cure: Json) -> Json:
 
 def as_in_force(request: Json, config: Json) -> Json:
     """The request with the properties that the server shows. It does not show a draft model."""
-    if SDPA.items() <= cure_in(config).items() - cure_in(request.get("runtime_config")).items():
+    if SDPA.items() <= added_to(request, {"runtime_config": config}).items():
         request = applied(request, NO_DRAFT)
     return (
         request

@@ -24,7 +24,7 @@ from sampleguard.doctor.examine import reach
 from sampleguard.errors import SetupError
 from sampleguard.policy import Library
 from sampleguard.recovery.loader import LoadFailed, NotOurs
-from sampleguard.recovery.search import FAILURES, Busy, CureSearch, stamp_of
+from sampleguard.recovery.search import FAILURES, Busy, CureSearch
 from sampleguard.sampling import Request
 from sampleguard.settings import Settings
 from sampleguard.watch.findings import Finding
@@ -65,8 +65,11 @@ class CureReport:
 async def cure(settings: Settings, model: str | None, tokens: int, *, write: bool) -> CureReport:
     """Raises SetupError if it cannot begin. The server has not been changed then."""
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
-    for name in ("SIGINT", "SIGTERM", "SIGHUP") if task and sys.platform != "win32" else ():
-        loop.add_signal_handler(getattr(signal, name), lambda: task and task.cancel())
+    if task and sys.platform != "win32":
+        loop.add_signal_handler(signal.SIGINT, task.cancel)
+        loop.add_signal_handler(signal.SIGTERM, task.cancel)
+        # A terminal that closes sends this twice, and a second cancellation ends the restore.
+        loop.add_signal_handler(signal.SIGHUP, lambda: task.cancelling() or task.cancel())
     async with Core(settings, Library.load(settings.policies)) as core:
         request = await reach(core, model)
         search = CureSearch(core.loader, core.pipeline, core.monitor.model(request.model), say)
@@ -78,6 +81,10 @@ async def cure(settings: Settings, model: str | None, tokens: int, *, write: boo
         except Busy:
             message = f"another doctor or a proxy is curing {request.model}; wait for it to end"
             raise SetupError(message) from None
+        except SetupError as error:
+            if not search.tried:
+                raise
+            advice.append(f"It stopped: {error}")
         except NotOurs:
             advice.append("Someone else loaded or unloaded it, so the search ended.")
         except LoadFailed as failure:
@@ -136,7 +143,7 @@ class _Run:
             cure = "Run this as the server runs, or give the entry an absolute path"
             raise SetupError(f"--cure must load {name} again, but {doubt}. {cure}.")
         say(
-            f"If {name} is computed wrongly, it will be loaded again several times, and its "
+            f"If {name} needs a cure, it will be loaded again, perhaps several times, and its "
             "callers will be interrupted. Ctrl-C puts it back as it was."
         )
         return known
@@ -158,16 +165,15 @@ class _Run:
 
     async def _mend(self, known: Json, fault: Finding | None, *, write: bool) -> None:
         search, loader, advice = self.search, self.core.loader, self.report.advice
-        original, stamp = self._original(known, fault), stamp_of(known)
+        original = self._original(known, fault)
         search.record.links_failed = ""
         frozen = not fault and (await search.samples()).verdict == "broken"
-        if fault and not await search.find(
-            original, fault, cures.candidates(original, dear=True), stamp
-        ):
+        candidates = cures.candidates(original, dear=True)
+        if fault and not await search.find(original, fault, candidates, known):
             await self._find_the_cause(original, fault)
             return
         if frozen and not write:
-            await search.find(original, None, [{}], stamp)
+            await search.find(original, None, [{}], known)
             await search.restore()
 
         loaded = search.record.sent if loader.is_ours(search.model, search.record) else original
@@ -179,7 +185,7 @@ class _Run:
                 None, [search.record.note, "No file was changed. --write changes them."]
             )
         elif changes or frozen:  # If it is frozen for no reason in its files, those may be new.
-            advice += [each.write() for each in changes]
+            advice.extend(each.write() for each in changes)
             say("Loading it from its files")
             from_files = await loader.known_request(search.model) | {"device": loaded["device"]}
             result = await search.trial(loaded, from_files if changes else loaded, fault)
@@ -199,7 +205,7 @@ class _Run:
         config = listing.runtime_config or {}
         if fault and fault.check == "recall":
             # A cure that is not in the entry, and has cured nothing, is another search's trial.
-            trial = cures.cure_in(config).keys() - cures.cure_in(known.get("runtime_config")).keys()
+            trial = cures.added_to(known, {"runtime_config": config})
             written = known.get("runtime_config") or {}
             config = {k: v for k, v in config.items() if k not in trial}
             config |= {k: v for k, v in written.items() if k in trial}
@@ -222,19 +228,15 @@ class _Run:
                 advice.append(f"That points to {causes[result.verdict]}.")
         advice.append(_REPORT_IT)
 
-    async def _conclude(self, good_news: str) -> None:
-        """For a load that is known to compute rightly. It is sound if it also samples."""
+    async def _conclude(self, news: str) -> None:
+        """For a load that is known to compute rightly. The `news` holds if it also samples."""
         result = await self.search.samples()
         self.report.sound = result.verdict == "works"
         if not self.report.sound:
-            said = (
-                f"It is computed rightly, but its sampling is {result.verdict}: {result.evidence}."
-            )
-            known = self.report.changes or not result.finding
-            good_news = (
-                said if known or not result.finding else f"{said} {self._remedy(result.finding)}"
-            )
-        self.report.advice.append(good_news)
+            news = f"It computes rightly, but its sampling is {result.verdict}: {result.evidence}."
+            if result.finding and not self.report.changes:
+                news += f" {self._remedy(result.finding)}"
+        self.report.advice.append(news)
 
     def _remedy(self, finding: Finding) -> str:
         request = self.request

@@ -8,7 +8,8 @@ A model has at most one such task at a time. Its callers wait while that runs.
    taken after a failure. Callers wait only for a first attempt that is made soon.
 3. A model that is confirmed broken is cured at once. One that only lacks `do_sample` still answers,
    so it is cured at an idle moment, after a caller has asked for sampling.
-4. What has failed is not tried again until the model's entry or files change.
+4. What has failed is not tried again until the model's entry or files change. A search that
+   could not judge every trial, as when memory was short, is also tried again after a restart.
 """
 
 import asyncio
@@ -43,6 +44,7 @@ class Keeper:
         self._loader, self._monitor = loader, loader.monitor
         self._pipeline, self._queue = pipeline, queue
         self._searches: dict[str, CureSearch] = {}
+        self._given_up: dict[str, str] = {}
 
     def saw(self, backend: Backend, path: str, data: bytes, status: int) -> None:
         """An operator's load or unload passed through the proxy, and got this status."""
@@ -112,8 +114,9 @@ class Keeper:
         loader, recovery, name = self._loader, model.recovery, model.name
         record, request = loader.record(name), await loader.known_request(model)
         in_force = model.load.backend.listing(name).runtime_config
-        if record.original:
-            return  # This was a trial of the doctor's, which goes on to the next.
+        if record.original:  # A doctor's trial. It is undone only if that doctor has died.
+            await self._cure(model, None)
+            return
         if loader.is_ours(model, record):
             request = record.sent
         elif not request or (doubt := await loader.doubt_about(model, request)):
@@ -190,7 +193,8 @@ class Keeper:
             model.log_once("not cured", cause=doubt)
             return
         stamp = stamp_of(known)
-        if (record.hopeless if fault else record.links_failed) == stamp:
+        failed = [record.hopeless, self._given_up.get(model.name)]
+        if stamp in (failed if fault else [record.links_failed]):
             return
         if not (fault or await search.link(original)):
             return
@@ -200,7 +204,7 @@ class Keeper:
             return
         try:
             candidates = cures.candidates(original, dear=False) if fault else [{}]
-            cured = await search.find(original, fault, candidates, stamp)
+            cured = await search.find(original, fault, candidates, known)
         except FAILURES as failure:
             cured = False
             if not isinstance(failure, LoadFailed):
@@ -210,6 +214,9 @@ class Keeper:
         if cured:
             log.warning("model cured", model=model.name, cure=record.note)
             return
-        record.hopeless = stamp if fault else record.hopeless
+        if fault:
+            self._given_up[model.name] = stamp
+            if all(each.verdict == "broken" for each in search.tried.values()):
+                record.hopeless = stamp
         tried = {name: result.evidence for name, result in search.tried.items()}
         (log.error if fault else log.warning)("no cure helped", model=model.name, tried=tried)

@@ -92,7 +92,12 @@ class Loader:
         record.sent, record.loading, record.note = request, True, ""
         record.write(self.state)
         if _has(backend, name):
-            await self._post(backend.unload_path, {backend.name_in_loads: name})
+            try:
+                await self._post(backend.unload_path, {backend.name_in_loads: name})
+            except LoadFailed:
+                # An earlier unload, such as an interrupted trial's, may have just finished.
+                if _has(await self.monitor.look_afresh(), name):
+                    raise
             async with asyncio.timeout(_UNLOAD_SECONDS):
                 while _has(await self.monitor.look_afresh(), name):
                     await asyncio.sleep(0.1)

@@ -93,18 +93,16 @@ class CureSearch:
         return result
 
     async def find(
-        self, original: Json, fault: Finding | None, candidates: list[Json], stamp: str
+        self, original: Json, fault: Finding | None, candidates: list[Json], known: Json
     ) -> bool:
         """Leaves the first candidate that passes loaded. Raises FAILURES if it cannot go on.
 
         If the model's files keep it from sampling, each is loaded from a folder of links, unless
-        that has failed for this `stamp`.
+        that has failed for the `known` request, which is the operator's own.
         """
-        record = self.record
+        record, stamp = self.record, stamp_of(known)
         folder = None if record.links_failed == stamp else await self.link(original)
-        if record.cure in candidates:
-            candidates = sorted(candidates, key=lambda each: each != record.cure)
-        for cure in candidates:
+        for cure in sorted(candidates, key=lambda each: each != record.cure):
             name, request = cures.name_of(cure), cures.applied(original, cure)
             self.say(f"Trying {name}")
             result = None
@@ -116,21 +114,25 @@ class CureSearch:
             try:
                 if not result:
                     result = await self.trial(original, request, fault)
-                    record.links_failed, folder = stamp if folder else record.links_failed, None
+                    if folder:  # It loads, but not from the links.
+                        record.links_failed, folder = stamp, None
             except LoadFailed as failure:
                 result = Result("inconclusive", str(failure))
                 if failure.found_no_model:
                     self.tried[name] = result
                     raise
             self.tried[name] = result
-            if result.verdict == "works" and folder and (await self.samples()).verdict != "works":
+            if result.verdict != "works":
+                continue
+            if folder and (await self.samples()).verdict != "works":
                 record.links_failed, folder = stamp, None
-            if result.verdict == "works" and (cure or folder):
+            if cure or folder:
                 record.cure = cure or record.cure
-                in_force = cures.cure_in(request.get("runtime_config")) | cure
-                self.keep(cures.note(in_force, linked=bool(folder), file=self._config_file()))
+                added = cures.added_to(known, request) | cure
+                self.keep(cures.note(added, linked=bool(folder), file=self._config_file()))
                 return True
-        record.links_failed = record.links_failed if fault else stamp
+        if not fault:
+            record.links_failed = stamp
         record.write(self.loader.state)
         return False
 
