@@ -1,4 +1,4 @@
-"""What users of the first release have on disk still works."""
+"""What users of earlier releases have on disk still works."""
 
 import contextlib
 import sqlite3
@@ -12,12 +12,17 @@ FOLDER = DATA / "format-1"
 
 
 @pytest.mark.parametrize(
-    "pinned", recordings("format-1/requests"), ids=lambda each: f"{each['kind']}: {each['about']}"
+    ("commit", "pinned"),
+    [
+        pytest.param(commit, each, id=f"{commit} {each['kind']}: {each['about']}")
+        for commit in ("db2fa9c", "2a29f08", "813d6ad")
+        for each in recordings(f"format-1/{commit}")
+    ],
 )
-async def test_an_answer_that_the_first_release_pinned_is_replayed(pair, tmp_path, pinned):
+async def test_an_answer_that_a_release_pinned_is_replayed(pair, tmp_path, commit, pinned):
     store, request = tmp_path / "answers.sqlite", pinned["request"]
     with contextlib.closing(sqlite3.connect(store)) as db:
-        db.executescript((FOLDER / "answers.sql").read_text())
+        db.executescript((FOLDER / f"{commit}.sql").read_text())
     upstream, caller = await pair(
         pinned["kind"],
         request["json"]["model"],

@@ -39,7 +39,9 @@ class Core:
         self.profiles = Profiles(client, monitor, self.policies, folders)
         self.credentials = credentials = Credentials(client, monitor, translates=settings.translate)
         self._sender = Sender(settings, client, monitor, self.queue, credentials)
-        self._pins = Pins(self._store, credentials, monitor)
+        self._pins = Pins(
+            self._store, credentials, monitor, client.address.key, shared=bool(settings.store)
+        )
         self.pipeline = Pipeline(self.profiles, self._pins, self._sender)
         self.loader = Loader(settings, client, monitor, folders)
         self.keeper = Keeper(self.loader, self.pipeline, self.queue)

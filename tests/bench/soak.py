@@ -19,8 +19,8 @@ from pathlib import Path
 
 import aiohttp
 import psutil
-
 from sampleguard.upstream.reloads import LONGEST_PAUSE
+
 from tests.bench import loads
 from tests.bench.tables import row, table
 from tests.bench.upstream import MODEL

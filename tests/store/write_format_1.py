@@ -1,12 +1,13 @@
-"""Writes tests/data/format-1/, and must run on the source of db2fa9c:
+"""Writes a release's pins to tests/data/format-1/, and must run on the source of that commit:
 
-PYTHONPATH=OLD_CHECKOUT/proxy python -m tests.store.write_format_1
+PYTHONPATH=OLD_CHECKOUT/proxy python -m tests.store.write_format_1 COMMIT
 """
 
 import asyncio
 import contextlib
 import json
 import sqlite3
+import sys
 import tempfile
 
 import aiohttp
@@ -22,6 +23,7 @@ CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 SMOL, QWEN, HOUSE = "SmolLM2-135M-Instruct", "qwen3.5-4b", "House-Model-7B"
 SYSTEM = [{"role": "system", "content": "Be brief."}, {"role": "system", "content": "Be kind."}]
 SCHEMA = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "object"}}}
+STRICT = SCHEMA | {"json_schema": SCHEMA["json_schema"] | {"strict": True}}
 TOOLS = [{"type": "function", "function": {"name": "tide", "parameters": {"type": "object"}}}]
 CALL = {"id": "call_1", "type": "function", "function": {"name": "tide", "arguments": "{}"}}
 STREAM = {"stream": True, "stream_options": {"include_usage": True}}
@@ -85,6 +87,16 @@ CASES = [
     chat("streamed", "generic", "smol", says("Twelve", "."), **STREAM),
     raw("stop", "generic", "smol", completes(" is wide", ".", " It"), temperature=0, stop="."),
     raw("echo and stop", "generic", "smol", completes("The sea is"), seed=7, echo=True, stop="."),
+    *(chat("Gemma 4", kind, "gemma-4-31B-it", says("Twelve.")) for kind in ("llama.cpp", "ollama")),
+    chat("a family that had no policy", "vllm", "K2-Horizon-3.7B", says("12"), temperature=0),
+    chat("a strict schema", "openarc", SMOL, openarc_says("{}"), response_format=STRICT),
+    raw(
+        "a family that had no BOS rule",
+        "openarc",
+        "Phi-4-mini",
+        openarc_says(" is."),
+        temperature=0,
+    ),
 ]
 
 
@@ -107,7 +119,7 @@ async def pin(session, store, about, kind, path, body, script):
     return {"about": about, "kind": kind, "request": request, "answer": answer.body.decode()}
 
 
-async def main():
+async def main(commit):
     with tempfile.TemporaryDirectory() as folder:
         store = f"{folder}/answers.sqlite"
         async with aiohttp.ClientSession() as session:
@@ -116,9 +128,9 @@ async def main():
             dump = list(db.iterdump())
             for name in ("application_id", "user_version"):
                 dump.append(f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};")
-    (FOLDER / "requests.jsonl").write_text("\n".join([*lines, ""]))
-    (FOLDER / "answers.sql").write_text("\n".join([*dump, ""]))
+    (FOLDER / f"{commit}.jsonl").write_text("\n".join([*lines, ""]))
+    (FOLDER / f"{commit}.sql").write_text("\n".join([*dump, ""]))
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(sys.argv[1]))

@@ -78,7 +78,7 @@ class LlamaCpp(Backend):
         if isinstance(command := as_object(entry.get("status")).get("args"), list):
             # A router lists each model's command line. Asking for its properties would load it.
             paths = (value for flag, value in pairwise(command) if flag in _MODEL_FLAGS)
-            return Model(source=as_text(next(paths, "")))
+            return Model(source=(path := as_text(next(paths, ""))), weights=path)
         props = answers[_PROPS].body
         settings = as_object(props.get("default_generation_settings"))
         vision = as_object(props.get("modalities")).get("vision")
@@ -87,6 +87,7 @@ class LlamaCpp(Backend):
             sees_images=vision if isinstance(vision, bool) else None,
             context=as_count(settings.get("n_ctx")) or None,
             source=as_text(props.get("model_path")),
+            weights=as_text(props.get("model_path")),
             revision=str(zlib.crc32(template)),
         )
 

@@ -1,6 +1,7 @@
 """Ollama's /v1 routes. Its native ones pass through."""
 
 import contextlib
+import re
 
 from sampleguard.backends.base import Backend
 from sampleguard.backends.fields import NOT_IN_MESSAGES, Range, fields
@@ -22,6 +23,7 @@ _IGNORED = fields(
 # Ollama applies its other parameters itself. /v1 resets some of these, and a policy's default or a
 # random seed would replace the rest.
 _RESTORED = fields("temperature top_p top_k presence_penalty frequency_penalty seed")
+_BLOBS = re.compile(r"^(?:FROM|ADAPTER) .*sha256[-:](\w+)", re.MULTILINE)
 _NAME_PARTS = ("basename", "size_label", "finetune", "version")
 
 
@@ -85,6 +87,7 @@ class Ollama(Backend):
         return Description(
             names=(parent,) if parent and "sha256" not in parent else (),
             families=tuple(filter(None, (in_gguf, as_text(shown.get("renderer")), family))),
+            digest=" ".join(_BLOBS.findall(as_text(shown.get("modelfile")))),
             context=context or None,
             sees_images="vision" in able if isinstance(able, list) else None,
             thinks="thinking" in able if isinstance(able, list) else None,

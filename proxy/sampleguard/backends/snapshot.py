@@ -42,6 +42,8 @@ class Model:
     """Request values that the operator set for it on the server."""
     source: str = ""
     """The hub id or the path from which it was loaded."""
+    weights: str = ""
+    """The same, or that of its adapter."""
     revision: str = ""
     """Any text that changes when the model is replaced under the same name."""
     runtime_config: Json | None = None
@@ -93,6 +95,8 @@ class Description:
     """Its real names, such as a hub id or a file. A policy is matched by these first."""
     families: tuple[str, ...] = ()
     """Rougher names, for when no other matches a policy."""
+    digest: str = ""
+    """Of its weights."""
     folder: str | None = None
     """Where its files are, on the server's machine."""
     template: str | None = None

@@ -75,7 +75,7 @@ class Vllm(Backend):
         return Model(
             context=as_count(base.get("max_model_len")) or None,
             source=as_text(base.get("root")),
-            revision=as_text(entry.get("root")),
+            weights=as_text(entry.get("root")),
         )
 
     def omits_reasoning(self, body: Json) -> bool:

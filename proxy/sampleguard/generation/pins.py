@@ -3,6 +3,8 @@
 Identical requests that overlap share one task, which reads the store and, on a miss, generates and
 stores the answer. That task goes on for as long as any of them waits, and they hold no slot.
 Whoever gets an answer that it did not generate must first pass the server's check of its key.
+
+An answer records its weights. One from other weights is left in place, and ours goes beside it.
 """
 
 import asyncio
@@ -10,7 +12,6 @@ import time
 import zlib
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from hashlib import sha256
 from typing import Self
 
 import msgspec
@@ -18,11 +19,10 @@ import structlog
 from multidict import CIMultiDict
 
 from sampleguard.apis.reading import Reader
-from sampleguard.codec import encode
 from sampleguard.errors import ApiError, refusal
 from sampleguard.events import gather
 from sampleguard.generation.middleware import Context, Events, Generate
-from sampleguard.policy.schema import Reasoning
+from sampleguard.generation.pin_keys import apart, kept_as_stream, keys_of
 from sampleguard.sampling import Plan
 from sampleguard.store import Key, Store, StoreError
 from sampleguard.upstream.credentials import Credentials, fingerprint
@@ -37,12 +37,19 @@ _REPLAY = "X-Sampleguard-Replay"
 _WHOLE = ("stop", "length", "tool_calls")
 
 
+class _Corrupt(StoreError):
+    pass
+
+
 class Answer(msgspec.Struct):
     """A reply as it is stored: the body that a server would send, and its CORS headers."""
 
     body: bytes
     streamed: bool
     headers: list[tuple[str, str]]
+    weights: dict[str, str] = {}
+    server: str = ""
+    """Empty in an answer from before weights were recorded."""
 
     def packed(self) -> bytes:
         return zlib.compress(msgspec.msgpack.encode(self))  # Its checksum shows up a damaged one.
@@ -53,7 +60,7 @@ class Answer(msgspec.Struct):
             return msgspec.msgpack.decode(zlib.decompress(data), type=cls)
         except (zlib.error, ValueError):
             cure = f"send the request with `{_REPLAY}: refresh`"
-            raise StoreError(f"the stored answer is corrupt; {cure}") from None
+            raise _Corrupt(f"the stored answer is corrupt; {cure}") from None
 
 
 @dataclass
@@ -65,7 +72,11 @@ class _Shared:
 
 
 class Pins:
-    def __init__(self, store: Store, credentials: Credentials, monitor: Monitor) -> None:
+    def __init__(
+        self, store: Store, credentials: Credentials, monitor: Monitor, server: str, *, shared: bool
+    ) -> None:
+        """With `shared`, the operator chose the store, so servers that use it are replicas."""
+        self._server, self._is_shared = server, shared
         self._store = store
         self._credentials = credentials
         self._monitor = monitor
@@ -79,10 +90,11 @@ class Pins:
         if wish not in ("", "refresh"):
             raise refusal(None, f"In a request, {_REPLAY} can only be `refresh`.")
         who = fingerprint(context.headers, context.query)
-        search = (key_of(plan, who), bool(wish))
+        keys = keys_of(plan, who)
+        search = (keys[0], bool(wish))
         leads = search not in self._shared
         if leads:
-            task = asyncio.create_task(self._find(inner, plan, context, who, *search))
+            task = asyncio.create_task(self._find(inner, plan, context, who, keys, bool(wish)))
             self._shared[search] = _Shared(task)
         shared = self._shared[search]
         shared.waiters += 1
@@ -116,18 +128,19 @@ class Pins:
                 log.error("a broken load's pins remain", cause=str(error))
 
     async def _find(
-        self, inner: Generate, plan: Plan, context: Context, who: str, key: Key, afresh: bool
+        self, inner: Generate, plan: Plan, context: Context, who: str, keys: list[Key], afresh: bool
     ) -> tuple[Answer, bool]:
         """The answer, and whether it was stored before this search made one."""
+        weights = plan.request.profile.weights
         try:
-            earlier = None if afresh else await self._store.get(key)
-            if earlier is None:
+            key, earlier = await self._look_up(keys, weights, afresh=afresh)
+            if earlier and not afresh:
+                found = earlier, True
+            else:
                 answer, sound = await self._generate(inner, plan, context, who)
-                load = self._monitor.watched(plan.request.model).load
+                found, load = (answer, False), self._monitor.watched(plan.request.model).load
                 if sound and not load.findings.broken():
-                    load.pinned.append(key)
-                    earlier = await self._store.put(key, answer.packed(), replace=afresh)
-            found = (answer, False) if earlier is None else (Answer.unpacked(earlier), True)
+                    found = await self._put(key, answer, load, replace=afresh)
         except StoreError as error:
             if str(error) != self._failure:
                 log.error("pinned requests fail", cause=str(error))
@@ -136,6 +149,47 @@ class Pins:
             raise ApiError(503, message, code="store_failed") from None
         self._failure = ""
         return found
+
+    async def _look_up(
+        self, keys: list[Key], weights: dict[str, str], *, afresh: bool
+    ) -> tuple[Key, Answer | None]:
+        """The key that holds our answer, or that is to hold it."""
+        first, beside, taken = keys[0], self._beside(keys[0], weights), False
+        for key in (first, beside, *(() if afresh else keys[1:])):
+            try:
+                answer = (data := await self._store.get(key)) and Answer.unpacked(data)
+            except _Corrupt:
+                if afresh:
+                    return key, None
+                raise
+            # Under an earlier release's key, only that release's answers count.
+            if (
+                answer
+                and self._is_ours(answer, weights)
+                and (key in (first, beside) or not answer.server)
+            ):
+                return key, answer
+            taken |= bool(answer) and key is first
+        return beside if taken else first, None
+
+    async def _put(
+        self, key: Key, answer: Answer, load: Load, *, replace: bool
+    ) -> tuple[Answer, bool]:
+        """Another proxy may have stored an answer meanwhile."""
+        if not (data := await self._store.put(key, answer.packed(), replace=replace)):
+            load.pinned.append(key)
+            return answer, False
+        if self._is_ours(earlier := Answer.unpacked(data), answer.weights):
+            return earlier, True
+        return await self._put(self._beside(key, answer.weights), answer, load, replace=False)
+
+    def _is_ours(self, answer: Answer, weights: dict[str, str]) -> bool:
+        if both := answer.weights.keys() & weights.keys():
+            return all(answer.weights[each] == weights[each] for each in both)
+        return self._is_shared or answer.server in ("", self._server)
+
+    def _beside(self, key: Key, weights: dict[str, str]) -> Key:
+        return apart(key, sorted(weights.items()) or self._server)
 
     async def _generate(
         self, inner: Generate, plan: Plan, context: Context, who: str
@@ -147,7 +201,7 @@ class Pins:
         self._credentials.accepted(who, asked + context.facts.waited)
 
         reply = gather(events)
-        streamed = _kept_as_stream(plan) and not events[0].whole
+        streamed = kept_as_stream(plan) and not events[0].whole
         if streamed:
             body = b"".join(event.raw or b"" for event in events)
         else:
@@ -158,40 +212,4 @@ class Pins:
             and any(d.content.strip() or d.reasoning.strip() or d.calls for d in reply.deltas)
             and UNUSABLE.isdisjoint(context.facts.faults)
         )
-        return Answer(body, streamed, cors), sound
-
-
-def key_of(plan: Plan, who: str) -> Key:
-    """Hashes all that can affect the answer. After a change here, stored answers no longer hit."""
-    request, settings = plan.request, plan.request.policy.settings
-    reasoning, mode = settings.reasoning, [plan.mode.thinks, plan.mode.prefilled]
-    if request.profile.thinking_was_found:
-        # A key must not depend on whether the model's files or its server could be asked.
-        mode = [False if request.api.raw_prompt else None, False]
-        reasoning = Reasoning(deliver=reasoning.deliver)
-    sent, kwargs = dict(plan.body), "chat_template_kwargs"
-    if plan.mode.added:  # It only says what the model would do anyway.
-        sent[kwargs] = {key: each for key, each in sent[kwargs].items() if key != plan.mode.added}
-        if not sent[kwargs]:
-            del sent[kwargs]
-            sent |= {name: each for name, each in request.body.items() if name == kwargs}
-    form = "think" if reasoning.format == "muse" else reasoning.format  # As in store format 1.
-    # Only the top level is sorted: the order of a schema's keys reaches the model.
-    body = sorted(
-        (name, int(value) if type(value) is float and value.is_integer() else value)
-        for name, value in sent.items()
-        if name not in ("stream", "stream_options")
-    )
-    parts = [
-        [who, request.backend.name, request.model, request.api.name, _kept_as_stream(plan)],
-        [plan.stops, plan.choices, plan.prompts, plan.budget, plan.unfence, settings.mend_tables],
-        mode,
-        [form, reasoning.delimiters, reasoning.deliver],
-        body,
-    ]
-    return Key(request.model[:512], sha256(encode(parts)).hexdigest())
-
-
-def _kept_as_stream(plan: Plan) -> bool:
-    """A relayed stream cannot be written again from its text, so it is pinned as it came."""
-    return plan.stream and plan.relayed
+        return Answer(body, streamed, cors, plan.request.profile.weights, self._server), sound

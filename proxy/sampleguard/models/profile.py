@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from sampleguard.apis.chat_body import template_kwargs
 from sampleguard.backends import Backend, cures
-from sampleguard.backends.snapshot import Description
+from sampleguard.backends.snapshot import Description, Model
 from sampleguard.codec import Json
 from sampleguard.errors import SetupError
-from sampleguard.models import model_files
+from sampleguard.models import model_files, weights
 from sampleguard.models.chat_template import ChatTemplate, TemplateError
 from sampleguard.models.folders import Folders
 from sampleguard.models.model_files import CONFIG, ModelFiles, valid_values
@@ -62,6 +62,8 @@ class Profile:
     has_entry: bool = False
     """Whether the server's config file says how to load it."""
     for_chat: bool = True
+    weights: dict[str, str] = field(default_factory=dict)
+    """What is known of them, by the kind of evidence."""
     variant_sources: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @property
@@ -138,6 +140,7 @@ def make_profile(
         was_looked_for=bool(folders or policy.settings.model_folder),
         samples=samples,
         has_entry=has_entry,
+        weights=_weights(backend.listing(model), told, folder),
         for_chat=is_for_chat(
             [model, *told.names, *((files.name, files.architecture or "") if files else ())]
         ),
@@ -148,6 +151,12 @@ def make_profile(
 def by_name(library: Library, model: str) -> Profile:
     """For a name that the server does not list. It reads nothing."""
     return Profile(library.policy_for(model))
+
+
+def _weights(listing: Model, told: Description, folder: Path | None) -> dict[str, str]:
+    """The server's word comes first: a folder of its model's name need not be what it loaded."""
+    said = weights.named(listing.weights) | ({"digest": told.digest} if told.digest else {})
+    return said or (weights.sampled(folder) if folder else {})
 
 
 def _read_files(
