@@ -13,7 +13,7 @@ def can_answer(plan: Plan, spent: int) -> bool:
     """Whether an answer is asked for if this generation's thinking loops after `spent` tokens."""
     settings = plan.request.policy.settings
     return (
-        settings.stop_loops
+        bool(settings.stop_loops)
         and not plan.relayed
         and bool(plan.mode.thinks)
         and settings.reasoning.can_stop

@@ -26,7 +26,7 @@ async def retry(inner: Generate, plan: Plan, context: Context, *, live: bool) ->
     facts, first_seed, spent = context.facts, plan.sampling.seed, Usage()
     others = len(facts.faults)  # Those of earlier choices.
     held: list[Event] = []
-    for tried in range(plan.request.policy.settings.retries + 1):
+    for tried in range((plan.request.policy.settings.retries or 0) + 1):
         before, faults, seed, retries = held, facts.faults[others:], facts.seed, facts.retries
         if tried:
             if not (fault := _reason_to_retry(faults, before)):

@@ -42,7 +42,7 @@ def stages_for(
 
         def looped() -> bool:
             fault("loop")
-            return request.policy.settings.stop_loops
+            return bool(request.policy.settings.stop_loops)
 
         fresh_ids = request.backend.reuses_call_ids
         stages.append(Calls(offered_tools(plan.body), fresh_ids=fresh_ids, looped=looped))

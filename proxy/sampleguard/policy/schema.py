@@ -174,8 +174,8 @@ class Variant(Rules):
     thinking: Rules = Field(default_factory=Rules)
     reasoning: Reasoning = Field(default_factory=Reasoning)
     context: Tokens | None = None
-    stop_loops: bool = False
-    retries: Retries = 0
+    stop_loops: bool | None = None
+    retries: Retries | None = None
     random_seed: bool | None = None
     reproducible: Literal["exclusive", "pinned"] | None = None
 
@@ -212,10 +212,10 @@ class PolicyFile(Rules):
     """How it writes a tool call. The chat template's own way comes before a bundled policy's."""
     mend_tables: bool = False
     """Mend a Markdown divider row that has a stray cell."""
-    stop_loops: bool = False
-    """End a reply as soon as it loops."""
-    retries: Retries = 0
-    """How often a reply with a visible fault is sampled again, if none of it has been sent."""
+    stop_loops: bool | None = None
+    """End a reply that loops. Unset, that waits for long repetition; `true` ends it sooner."""
+    retries: Retries | None = None
+    """How often a faulty reply is asked for again. Unset: twice, if it breaks a strict schema."""
     fails_at_f16: bool = False
     """The model gives NaN at a GPU's default precision: warn when it is loaded that way."""
     serve_when_broken: bool = False
