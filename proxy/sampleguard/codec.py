@@ -108,7 +108,7 @@ class Decoded(msgspec.Struct):
     body: Json
     strict: bool = True
     """It was standard JSON in UTF-8, so its bytes can be sent on to any server."""
-    halved: list[str] = []
+    surrogate_fields: list[str] = []
     """The fields in which a lone surrogate was replaced."""
     inner_values: int = 0
     """The JSON values in tool calls' arguments, which are text until planning decodes them."""
@@ -140,7 +140,9 @@ def decode_request(data: bytes) -> Decoded:
             _check(decoded, name if strict else whole_characters(name), (name, value), 2)
     if not strict:
         decoded.body = whole = whole_characters(body)
-        decoded.halved = [name for name in whole if name not in body or whole[name] != body[name]]
+        decoded.surrogate_fields = [
+            name for name in whole if name not in body or whole[name] != body[name]
+        ]
     return decoded
 
 

@@ -2,7 +2,7 @@
 
 python -m tests.bench.fuzz_messages URL [SECONDS [SEED]]
 
-It prints each request that ends in a 5xx. Run the proxy with --reload-unloaded, so that it goes on.
+It prints each request that ends in a 5xx. Give the proxy --models, so that it reloads.
 """
 
 import asyncio

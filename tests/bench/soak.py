@@ -19,8 +19,8 @@ from pathlib import Path
 
 import aiohttp
 import psutil
-from sampleguard.upstream.reloads import LONGEST_PAUSE
 
+from sampleguard.recovery.keeper import LONGEST_PAUSE
 from tests.bench import loads
 from tests.bench.tables import row, table
 from tests.bench.upstream import MODEL
@@ -94,7 +94,7 @@ async def soak(folder, minutes):
     write_model(folder / MODEL, "qwen3_8")
     (folder / "policies").mkdir()
     (folder / "config.yaml").write_text(json.dumps({"models": {MODEL: {"model_path": MODEL}}}))
-    flags = ["--policies", "policies", "--models", ".", "--store", "pins", "--reload-unloaded"]
+    flags = ["--policies", "policies", "--models", ".", "--store", "pins"]
     table("Minutes", "Requests", "MB", "Open files", "Running", "Waiting")
     with contextlib.ExitStack() as stack:
         proxy = await asyncio.to_thread(

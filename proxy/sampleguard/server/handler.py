@@ -75,7 +75,7 @@ class Handler:
             outcome.model = asked.model
             if may_be_slow(asked):
                 await check_key()
-            plan = await self._plan(outcome, asked, decoded.halved)
+            plan = await self._plan(outcome, asked, decoded.surrogate_fields)
             if translation := plan.request.translation:
                 headers.update(api.as_chat_headers(headers))
             writer = (
@@ -134,7 +134,9 @@ class Handler:
         request.caller, request.credentials = incoming.caller, credentials
         return request
 
-    async def _plan(self, outcome: Outcome, request: Request, halved: Sequence[str]) -> Plan:
+    async def _plan(
+        self, outcome: Outcome, request: Request, surrogate_fields: Sequence[str]
+    ) -> Plan:
         plan = await plan_for(request)
         if self._core.settings.strict and plan.ignored:
             message = (
@@ -143,8 +145,10 @@ class Handler:
             )
             raise refusal(plan.ignored[0], message, "ignored_field")
         outcome.planned(plan, plan)
-        if halved:
-            field = outcome.api.prompt_field if outcome.api.prompt_field in halved else "body"
+        if surrogate_fields:
+            field = (
+                outcome.api.prompt_field if outcome.api.prompt_field in surrogate_fields else "body"
+            )
             outcome.changes += (Change(field, "mended", "half_character"),)
         warn_of(plan, self._core.monitor.watched(request.model))
         return plan
