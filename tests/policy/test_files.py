@@ -88,7 +88,7 @@ def test_two_files_may_not_claim_one_name(library):
         library(one="match: a", two="match: A")
 
 
-def test_a_star_adds_to_the_publishers_values_and_a_closer_match_replaces_it(library):
+def test_a_star_adds_to_the_publishers_values_and_a_closer_match_adds_to_both(library):
     loaded = library(
         everything='match: "*"\ndefaults: {top_k: 5}',
         big='match: "gemma4-*"\ndefaults: {top_p: null}',
@@ -99,8 +99,8 @@ def test_a_star_adds_to_the_publishers_values_and_a_closer_match_replaces_it(lib
         for model in ("gemma-3-4b", "gemma4-31b", "parser")
     } == {
         "gemma-3-4b": {"temperature": 1, "top_p": 0.95, "top_k": 5, "min_p": 0},
-        "gemma4-31b": {"temperature": 1, "top_k": 64},
-        "parser": {"temperature": 1, "top_p": 0.95, "top_k": 64},
+        "gemma4-31b": {"temperature": 1, "top_k": 5},
+        "parser": {"temperature": 1, "top_p": 0.95, "top_k": 5},
     }
 
 

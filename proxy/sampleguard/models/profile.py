@@ -101,7 +101,6 @@ def make_profile(
         by_doctor = f"{model_files.CANNOT_SAMPLE} `sampleguard doctor --cure` adds it."
         reminder = cures.reminder(backend.listing(model).runtime_config)
         warnings.append(by_doctor if has_entry else by_hand + reminder)
-    warnings += library.lost_keys(model, documents)
 
     template, sources = None, {}
     if told.template:  # The server's own is the one that it runs.

@@ -56,13 +56,6 @@ def _check_together(files: list[Path], folder: Path, verdict: Verdict) -> None:
         verdict.faults += str(error).splitlines()
         return
 
-    with contextlib.suppress(PolicyError):  # A faulty neighbour is not what is being checked.
-        library = Library(documents)
-        for path in files:
-            for name in (*documents[path].file.match, *documents[path].file.family):
-                stack = library.documents_for(name, [name])
-                verdict.warnings += library.lost_keys(name, stack)
-
     extended = {each.parent for each in documents.values() if each.parent != each.name.lower()}
     for path in files:
         file = documents[path].file

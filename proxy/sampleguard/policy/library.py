@@ -1,7 +1,7 @@
 """The bundled policies and the user's, and which of them a model gets."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from sampleguard.policy.resolved import Policy, resolve
 _PACKAGE = Path(__file__).parents[1]
 _INSTALLED, _IN_CHECKOUT = _PACKAGE / "policies", _PACKAGE.parents[1] / "policies"
 BUNDLED = _INSTALLED if _INSTALLED.is_dir() else _IN_CHECKOUT
-_NAMING = ("match", "family", "unless", "aliases", "extends", "source")
 
 
 class Library:
@@ -49,30 +48,22 @@ class Library:
         """
         names = [name[-512:] for name in names]
         document = _best(self.user, [model[-512:], *names]) or _best(self.bundled, names)
-        return self._stack(document, names) if document else []
+        return self._with_star(self._stack(document, names)) if document else []
 
     def is_users(self, document: Document) -> bool:
-        return document is self.user.get(document.name)
+        return document is not self.bundled.get(document.name)
 
-    def lost_keys(self, model: str, stack: Sequence[Document]) -> list[str]:
-        """A warning for each other file of the user's that matches the model, and is not used."""
-        own = [each for each in stack if self.is_users(each)]
-        written = {key for each in own for key in _keys(each.file.model_dump(exclude_unset=True))}
-        warnings = []
-        for other in self.user.values() if own else ():
-            if any(other is each for each in own) or not _fit(other, model):
-                continue
-            chain = (each.file for each in self._chain(other) if self.is_users(each))
-            keys = [key for file in chain for key in _keys(file.model_dump(exclude_unset=True))]
-            if lost := [k for k in dict.fromkeys(keys) if k not in written and k not in _NAMING]:
-                keep = f"add `extends: {other.name}` to {own[0].path.name}"
-                if own[0].parent:
-                    keep = f"copy them, as {own[0].path.name} `extends` another policy already"
-                warnings.append(
-                    f"{own[-1].path.name} takes the place of {other.path.name} for {model}, so "
-                    f"these keys are lost: {', '.join(lost)}. To keep them, {keep}."
-                )
-        return warnings
+    def _with_star(self, stack: list[Document]) -> list[Document]:
+        """Puts the user's "*" file, and theirs that it extends, under the rest of their files."""
+        star = next((each for each in self.user.values() if "*" in each.file.match), None)
+        if not star or star in stack:
+            return stack
+        shared = [each for each in self._chain(star) if self.is_users(each) and each != stack[-1]]
+        return [
+            *(each for each in stack if not self.is_users(each)),
+            *(each if each in stack else _for_any_model(each) for each in shared),
+            *(each for each in stack if self.is_users(each) and each not in shared),
+        ]
 
     def _stack(self, document: Document, names: Sequence[str]) -> list[Document]:
         """The file over what it extends; a user's that extends nothing, over the bundled match."""
@@ -155,9 +146,9 @@ def _read_all(paths: Iterable[Path]) -> Mapping[str, Document]:
     return documents
 
 
-def _keys(values: Mapping[str, object]) -> Iterable[str]:
-    for key, value in values.items():
-        yield from (f"{key}.{each}" for each in _keys(value)) if isinstance(value, dict) else [key]
+def _for_any_model(document: Document) -> Document:
+    keys = document.file.model_dump(exclude_unset=True, exclude={"aliases", "model_folder"})
+    return replace(document, file=document.file.model_validate(keys))
 
 
 def _resolve(documents: Iterable[Document]) -> Policy:
@@ -165,11 +156,14 @@ def _resolve(documents: Iterable[Document]) -> Policy:
 
 
 def _best(documents: Mapping[str, Document], names: Sequence[str]) -> Document | None:
-    """The best fit for the first name that any document fits."""
-    for name in names:
-        if fits := [(fit, key) for key, each in documents.items() if (fit := _fit(each, name))]:
-            return documents[max(fits)[1]]
-    return None
+    """The best fit for the first name that any document fits. A bare "*" comes after all names."""
+    fits = [
+        (fit[0] > 0, -place, fit, key)
+        for place, name in enumerate(names)
+        for key, each in documents.items()
+        if (fit := _fit(each, name))
+    ]
+    return documents[max(fits)[-1]] if fits else None
 
 
 def _fit(document: Document, name: str) -> tuple[int, Fit] | None:

@@ -39,7 +39,7 @@ class PolicyError(SetupError):
     """Faults in policy files, one a line, each as `file:line: cause`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Document:
     path: Path
     file: PolicyFile
