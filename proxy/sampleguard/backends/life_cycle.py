@@ -21,6 +21,8 @@ class LifeCycle:
     """It closes a connection just after a failed reply, without having said that it would."""
     closes_after_stream: bool = False
     """It does the same after every stream."""
+    checks_host: bool = False
+    """While it listens on loopback, it refuses a request whose Host is not a local name."""
 
     def reload_command(self, model: str) -> str:
         """What an operator runs to load again a model that is loaded, if there is a command."""

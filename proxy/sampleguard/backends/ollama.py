@@ -43,6 +43,7 @@ class Ollama(Backend):
     seeds = Range(0, 2**32 - 2)  # It hands the seed on to llama-server.
     takes_n = False
     checks_names = True
+    checks_host = True
     implied_tag = ":latest"
     effort_field = "top"
     history_reasoning = "reasoning"
