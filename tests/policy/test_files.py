@@ -63,7 +63,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, data):
         ("reproducible: yes", 2, "'exclusive' or 'pinned'"),
         ("family: *", 2, 'needs quotes: "*"'),
         ("defaults:\n\ttop_k: 1", 3, "not tabs"),
-        ("defaults:\xa0{}\nforce: {}", 3, "no-break space"),
+        ("defaults: {max_tokens: 8,000}", 2, "thousands with no separator"),
+        ("clamp: {max_tokens: [1, 8,000]}", 2, "no comma inside a number"),
+        ("context: 8.00.000", 2, "valid integer"),
+        ("aliases: “”", 2, "at least 1 character"),
         ("reasoning: {prefilled: maybe}", 2, "valid boolean"),
         ("source: !!python/object/apply:os.getpid []", 2, "tags"),
         ("source: " + "[" * 9 + "]" * 9, 2, "nested deeper"),
@@ -75,6 +78,45 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, data):
 def test_a_fault_is_given_with_its_file_line_and_cause(library, text, line, cause):
     with pytest.raises(PolicyError, match=f"mine.yaml:{line}: .*{re.escape(cause)}"):
         library(mine=f"match: a\n{text}\n")
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "coder, writer-1",
+        '"coder,writer-*"',
+        "coder; writer-1;",
+        "\n  - coder, writer-1",
+        "|\n  coder\n  writer-1",
+        "“coder”, “writer-1”",
+        "[\u2018coder\u2019, „writer-*“]",
+        "“coder, writer-1”",
+        "\n  - coder\xa0\n  - writer-1\u200b",
+        "\n\xa0\xa0-\xa0coder\xa0# Ours\n\xa0\xa0- 'writer-1\xa0'",
+        "[\uff43oder, writer\u20131]",
+        "[coder, 'writer[-,]1']",
+    ],
+)
+def test_names_match_as_people_type_them(library, typed):
+    loaded = library(mine=f"match: {typed}")
+    names = [loaded.policy_for(model).name for model in ("coder", "writer-1", "writer")]
+    assert names == ["mine", "mine", None]
+
+
+@pytest.mark.parametrize("typed", ["8.000", "8,000", "8 000", "8\u202f000", "8'000", "8000.0"])
+def test_a_count_of_tokens_may_have_its_thousands_marked(library, typed):
+    text = f"match: a\ncontext: {typed}\nforce:\n  max_tokens: {typed}\n  temperature: 1.000"
+    settings = library(mine=text + "\nclamp: {top_k: [1.000, 40.000]}").policy_for("a").settings
+    assert (settings.context, settings.force.max_tokens) == (8000, 8000)
+    assert (settings.force.temperature, settings.clamp.top_k) == (1, (1, 40))
+
+
+def test_curly_quotes_go_only_where_they_stand_for_plain_ones(library):
+    text = "match: a\nextends: “qwen3”\nmodel_folder: “b, c”\xa0\nsource: “A” and “B”\n"
+    text += "reasoning: {delimiters: ['“a”', ' b']}"
+    read = library(mine=text).user["mine"].file
+    assert (read.extends, read.model_folder, read.source) == ("qwen3", "b, c", "“A” and “B”")
+    assert read.reasoning.delimiters == ("“a”", " b")
 
 
 def test_the_size_limit_holds_at_its_edge(library):

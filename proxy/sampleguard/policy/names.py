@@ -1,6 +1,7 @@
 """How well a policy's `match` or `family` fits a served name."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -84,7 +85,8 @@ def _is_other(file: PolicyFile, pattern: str, text: str, start: int) -> bool:
 
 
 def _one_separator(name: str) -> str:
-    return re.sub(r"(\[.+?\])|[-_: ]", lambda found: found[1] or "-", name)
+    name = unicodedata.normalize("NFKC", name)
+    return re.sub(r"(\[.+?\])|[-_: \u2010-\u2014]", lambda found: found[1] or "-", name)
 
 
 @lru_cache(maxsize=1024)

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from sampleguard.errors import SetupError
-from sampleguard.policy.schema import PolicyFile, Variant
+from sampleguard.policy.schema import QUOTES, PolicyFile, Variant
 
 MAX_BYTES = 64 << 10
 _MAX_DEPTH = 8
@@ -24,10 +24,12 @@ _NOT_FILES = {stat.S_IFIFO: "pipe", stat.S_IFSOCK: "socket", stat.S_IFDIR: "fold
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _UNTAGGED = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
 _NULLS = {"", "~", "null", "Null", "NULL"}
-_DECIMAL_COMMA = "write decimals with a point (0.7), not a comma"
+_DECIMAL_COMMA = "write decimals with a point (0.7), not a comma, and thousands with no separator"
+# Text that is pasted from a page or a word processor brings these spaces and quotes with it.
+_SPACES = str.maketrans("\xa0\u2009\u202f", "   ", "\u200b\u2060\ufeff")
+_IN_CURLY_QUOTES = re.compile(f"^[{QUOTES}]([^{QUOTES}]*)[{QUOTES}]$")
 _HINTS = (
     (r"^ *\t", "indent with spaces, not tabs"),
-    ("\xa0", "a no-break space stands where a plain one should"),
     ("^```", "take out the code fence"),
     (r"[ ,\[]\*", 'a name that starts with * needs quotes: "*"'),
 )
@@ -60,7 +62,7 @@ class Document:
 
 def read(path: Path) -> Document:
     tree = _Tree(path)
-    data = tree.parse(_text(path))
+    data = tree.parse(_text(path).translate(_SPACES))
     try:
         return Document(path, PolicyFile.model_validate(data), tree.lines)
     except ValidationError as error:
@@ -133,7 +135,9 @@ class _Tree:
         if node.tag not in _UNTAGGED:
             raise self._fault(node.start_mark, f"tags such as {node.tag} are not allowed")
         if isinstance(node, yaml.ScalarNode):
-            return None if node.value in _NULLS and not node.style else node.value
+            if node.style:
+                return node.value
+            return None if node.value in _NULLS else _IN_CURLY_QUOTES.sub(r"\1", node.value)
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, (*location, at)) for at, item in enumerate(node.value)]
         mapping = {}
@@ -165,7 +169,7 @@ def _describe(fault: ErrorDetails) -> str:
     if isinstance(value, str) and re.fullmatch(r"-?\d+,\d+", value):
         return f"{where}: {_DECIMAL_COMMA}"
     if "clamp" in keys[:-1] and fault["type"] in ("tuple_type", "missing", "too_long"):
-        return f"{where} must be [lowest, highest]"
+        return f"{where} must be [lowest, highest], with no comma inside a number"
     if fault["type"] == "model_type":
         return f"{where} must hold keys with values, such as `key: value`"
     cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")

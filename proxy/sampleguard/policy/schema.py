@@ -1,5 +1,6 @@
 """The policy file format."""
 
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
@@ -8,9 +9,23 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from sampleguard.reply.calls.formats import CALL_FORMATS
 from sampleguard.reply.formats import FORMATS, NO_REASONING, Format, delimited
 
+QUOTES = "\u201c\u201d\u201e\u2018\u2019\u201a\xab\xbb"
+_BETWEEN_NAMES = re.compile(r"[,;\n](?![^\[]*\])")  # Not inside a glob's brackets.
+
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    """One text may hold several names, as in `coder, writer`."""
+    texts = [value] if isinstance(value, str) else value
+    if not (isinstance(texts, list) and all(isinstance(each, str) for each in texts)):
+        return texts
+    names = (name.strip(f" {QUOTES}") for each in texts for name in _BETWEEN_NAMES.split(each))
+    return [name for name in names if name] or texts
+
+
+def _ungrouped(value: Any) -> Any:
+    """Tokens have no fractions, so `8.000` is eight thousand."""
+    grouped = isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}([., ']\d{3})+", value)
+    return re.sub(r"\D", "", value) if grouped else value
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -28,7 +43,8 @@ Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 TopK: TypeAlias = Annotated[int, Field(ge=-1, lt=2**31)]
 Penalty: TypeAlias = Annotated[float, Field(ge=-2, le=2)]
 Repetition: TypeAlias = Annotated[float, Field(gt=0, le=100)]
-Tokens: TypeAlias = Annotated[int, Field(ge=1, lt=2**31)]
+Count: TypeAlias = Annotated[int, Field(ge=1, lt=2**31)]
+Tokens: TypeAlias = Annotated[Count, BeforeValidator(_ungrouped)]
 Retries: TypeAlias = Annotated[int, Field(ge=0, le=8)]
 Effort: TypeAlias = Literal["none", "no_think", "minimal", "low", "medium", "high", "xhigh", "max"]
 EFFORTS_OFF = ("none", "no_think")
@@ -86,7 +102,7 @@ class Values(Section):
 class Bounds(Section):
     temperature: Annotated[tuple[Temperature, Temperature], _Ordered] | None = None
     top_p: Annotated[tuple[Share, Share], _Ordered] | None = None
-    top_k: Annotated[tuple[Tokens, Tokens], _Ordered] | None = None
+    top_k: Annotated[tuple[Count, Count], _Ordered] | None = None
     min_p: Annotated[tuple[Share, Share], _Ordered] | None = None
     presence_penalty: Annotated[tuple[Penalty, Penalty], _Ordered] | None = None
     frequency_penalty: Annotated[tuple[Penalty, Penalty], _Ordered] | None = None
