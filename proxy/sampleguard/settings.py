@@ -24,6 +24,8 @@ class Settings:
     """The inference server's URL."""
     listen: str = "127.0.0.1:8400"
     """HOST:PORT to listen on."""
+    allow_host: tuple[str, ...] = ()
+    """A further Host name to accept, on loopback in front of Ollama. Repeatable; * is any."""
     backend: Kind = "auto"
     """The kind of server. Only genai is never found by itself."""
     policies: Path | None = None

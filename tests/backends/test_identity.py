@@ -9,7 +9,7 @@ from tests.support.servers import CUT, Reply, Server, document, gated, says
 
 async def found(caller):
     await caller.get("/sampleguard/readyz")
-    server = (await caller.get("/sampleguard/status")).json["server"]
+    server = (await caller.get("/sampleguard/status", headers=KEY)).json["server"]
     return server["backend"], server["version"]
 
 
@@ -55,7 +55,8 @@ async def test_the_proxys_key_is_not_lent_to_callers(server, proxy):
     upstream.key = "secret"
     caller = await proxy(upstream, upstream_key="secret")
     assert (await caller.chat()).status == (await caller.get("/v1/models")).status == 401
-    assert (await caller.get("/sampleguard/status")).json["models"][0]["name"] == "smol"
+    status = await caller.get("/sampleguard/status", headers={"Authorization": "Bearer secret"})
+    assert status.json["models"][0]["name"] == "smol"
 
 
 async def test_a_server_that_is_down_is_named_and_identified_when_it_comes(server, proxy):

@@ -187,3 +187,18 @@ async def test_search_takes_the_start_of_an_id_twice_and_a_selection_holds_one_p
     await expect(page.locator("details")).to_have_count(2)
     await expect(page.locator("#paused")).to_be_visible()
     assert (await page.evaluate("getSelection().toString()")).strip() == "smol"
+
+
+@pytest.mark.parametrize("page", [1280], indirect=True)
+async def test_a_browser_logs_in_with_the_servers_key_and_keeps_refreshing(server, proxy, page):
+    upstream = await server()
+    upstream.key = "key"
+    caller = await proxy(upstream)
+    statuses = []
+    page.on("response", lambda response: statuses.append(response.status))
+    assert (await caller.get("/sampleguard/")).status == 401
+    # Chromium sends a password from the address only after a challenge.
+    await page.goto(caller.url.replace("//", "//anyone:key@") + "/sampleguard/")
+    answer = await caller.chat({"Authorization": "Bearer key"})
+    await expect(page.locator("#requests")).to_contain_text(answer.headers[ID][:8], timeout=9000)
+    assert statuses[-1] == 200

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
@@ -15,6 +16,7 @@ from sampleguard.core import Core
 from sampleguard.errors import ApiError, SetupError
 from sampleguard.policy import Library
 from sampleguard.server import client_io, cors, listing
+from sampleguard.server.access import Access
 from sampleguard.server.admin import Admin, is_ours
 from sampleguard.server.bodies import Bodies, Body
 from sampleguard.server.cors import Cors
@@ -30,6 +32,7 @@ from sampleguard.tasks import keep_running
 log = structlog.get_logger()
 
 _NATIVE_ROUTES = {path for kind in KINDS.values() for path in kind.native_routes}
+_KEY_HEADERS = ("Authorization", "X-Api-Key")
 
 
 class Proxy:
@@ -41,6 +44,7 @@ class Proxy:
         metrics, recent = Metrics(core), Recent()
         core.keeper.count = metrics.count
         self.shutdown = Shutdown()
+        self.access = Access(core)
         self._bodies = Bodies(settings)
         self._cors = Cors(core.client, core.monitor)
         self._relay = Relay(settings, core.client, core.monitor, self._cors)
@@ -56,9 +60,11 @@ class Proxy:
             if not self._settings.admin_listen:
                 return await self.admin(request)
             return client_io.error_response(ApiError(404, "This route is on the admin address."))
+        self.access.callers_send_keys |= any(each in request.headers for each in _KEY_HEADERS)
         refusal = self._refusal()
         self.shutdown.requests.add(request.task)
         try:
+            refusal = refusal or await self.access.host_refusal(request, relayed=True)
             if api and not await self._is_native(path):
                 return self._last(await self._handler.handle(request, api, refusal))
             if refusal:
@@ -74,10 +80,13 @@ class Proxy:
             self.shutdown.requests.discard(request.task)
 
     async def admin(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = plain_path(request.rel_url.raw_path)
         try:
-            return self._last(
-                await self._admin.handle(request, plain_path(request.rel_url.raw_path))
-            )
+            if refusal := await self.access.host_refusal(request, relayed="/upstream/" in path):
+                raise refusal
+            if path in ("/sampleguard", "/sampleguard/status") and not self._settings.admin_listen:
+                await self.access.check_key(request)
+            return self._last(await self._admin.handle(request, path))
         except ApiError as error:
             return client_io.error_response(error)
 
@@ -145,10 +154,11 @@ async def running(settings: Settings) -> AsyncIterator[Proxy]:
     async with contextlib.AsyncExitStack() as stack:
         core = stack.push_async_exit(Core(settings, library))
         proxy = Proxy(settings, core, reloader)
+        listen = partial(_listen, stack, proxy.access)
         if settings.admin_listen:
-            site = await _listen(stack, proxy.admin, "--admin-listen", settings.admin_listen, idle)
+            site = await listen(proxy.admin, "--admin-listen", settings.admin_listen, idle)
             proxy.admin_url = site.name
-        site = await _listen(stack, proxy.public, "--listen", settings.listen, idle)
+        site = await listen(proxy.public, "--listen", settings.listen, idle)
         proxy.url, proxy.admin_url = site.name, proxy.admin_url or site.name
         if core.client.address.is_at(proxy.url):
             raise SetupError("--upstream is the proxy's own address; give the server's")
@@ -167,6 +177,7 @@ async def running(settings: Settings) -> AsyncIterator[Proxy]:
 
 async def _listen(
     stack: contextlib.AsyncExitStack,
+    access: Access,
     handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
     flag: str,
     address: str,
@@ -194,4 +205,5 @@ async def _listen(
         number = getattr(error, "errno", None)
         cause = os.strerror(number).lower() if number and number > 0 else "no such address here"
         raise SetupError(f"cannot listen on {address}: {cause}") from None
+    access.loopback += [at for at in runner.addresses if ipaddress.ip_address(at[0]).is_loopback]
     return site

@@ -43,6 +43,11 @@ class Credentials:
         self._accepted: LRUCache[str, float] = LRUCache(4096)
         self._has_refused = False
 
+    @property
+    def are_wanted(self) -> bool:
+        backend, gave_key = self._monitor.backend, "Authorization" in self._client.own_headers
+        return gave_key or self._has_refused or bool(backend and backend.snapshot.wants_key)
+
     def accepted(self, who: str, when: float) -> None:
         self._accepted[who] = max(when, self._accepted.get(who, when))
 
@@ -59,8 +64,7 @@ class Credentials:
         and other failures pass. With `always`, it asks any server, and no failure passes.
         """
         backend = self._monitor.backend or await self._monitor.current()
-        gave_key = "Authorization" in self._client.own_headers
-        if not (always or gave_key or backend.snapshot.wants_key or self._has_refused):
+        if not (always or self.are_wanted):
             return
         if api.translatable and (api.name not in backend.apis or self._translates):
             headers, api = CIMultiDict(headers, **api.as_chat_headers(headers)), CHAT

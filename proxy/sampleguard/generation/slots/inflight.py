@@ -144,7 +144,8 @@ class InFlight:
         original = context.original
         body = original[1] if original and original[0] is plan else encode(plan.body)
         headers = CIMultiDict(context.headers)
-        if "/json" not in headers.get("Content-Type", ""):
+        # Any web page may POST text/plain with no preflight, so the server must see that label.
+        if "/json" not in headers.get("Content-Type", "") and "Origin" not in headers:
             headers["Content-Type"] = "application/json"
         headers["Accept-Encoding"] = "identity"
 
