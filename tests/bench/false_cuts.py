@@ -1,7 +1,8 @@
-"""How many real texts `stop_loops` would cut: python -m tests.bench.false_cuts [tuning|held-out]
+"""How many real texts are cut as loops: python -m tests.bench.false_cuts [tuning|held-out]
 
 The texts are this repository's files and the installed packages' docs and sources. A hash of each
 text puts it in one of two sets. Look only at the tuning set when changing the detector.
+Each is tried by default, with nothing spared as asked for, and under `stop_loops: true`.
 """
 
 import itertools
@@ -39,9 +40,9 @@ def texts():
             yield SETS[key % 2], path, text
 
 
-def cut_at(text):
+def cut_at(text, asked):
     """Feeds the text in pieces as long as tokens, with no code fence around it."""
-    detector, at, sizes = LoopDetector(), 0, itertools.cycle((4, 1, 7, 3, 5, 2, 6))
+    detector, at, sizes = LoopDetector(asked), 0, itertools.cycle((4, 1, 7, 3, 5, 2, 6))
     while at < len(text):
         if detector.feed(text[at : (at := at + next(sizes))]):
             return at
@@ -53,21 +54,38 @@ def main(sets=SETS):
     for name, path, text in texts():
         if name in sets:
             began = time.process_time()
-            at = cut_at(text)
+            at = cut_at(text, "")
             counts[name].update(
                 texts=1,
                 docs=(path.suffix or path.name) in DOCS,
                 characters=at or len(text),
                 cut=at is not None,
                 seconds=time.process_time() - began,
+                eager=cut_at(text, None) is not None,
             )
             if at:
                 cuts.append(f"{name}: {path}, at {at}: {text[at - 100 : at]!r}")
-    table("Set", "Texts", "Of them docs", "Million characters", "Cut", "µs for 4 characters")
+    table(
+        "Set",
+        "Texts",
+        "Of them docs",
+        "Million characters",
+        "Cut",
+        "Cut if true",
+        "µs for 4 characters",
+    )
     for name, count in counts.items():
         size = count["characters"]
         cost = f"{count['seconds'] / size * 4e6:.2f}"
-        row(name, count["texts"], count["docs"], f"{size / 1e6:.0f}", count["cut"], cost)
+        row(
+            name,
+            count["texts"],
+            count["docs"],
+            f"{size / 1e6:.0f}",
+            count["cut"],
+            count["eager"],
+            cost,
+        )
     print(*cuts, sep="\n")
 
 

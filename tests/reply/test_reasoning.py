@@ -25,7 +25,13 @@ async def test_each_agreed_case_passes_cut_at_every_point(pair, case):
 @BOTH_WAYS
 @pytest.mark.parametrize(("kind", "script"), [("openarc", openarc_says), ("genai", says)])
 async def test_thinking_cut_at_the_limit_is_reasoning_with_no_answer(pair, kind, script, streamed):
-    _, caller = await pair(kind, QWEN, script(*["Hm. "] * 4001), backend=kind)
+    _, caller = await pair(
+        kind,
+        QWEN,
+        script(*["Hm. "] * 4001),
+        backend=kind,
+        policy=f"match: {QWEN}\nstop_loops: false",
+    )
     answer = await caller.chat(max_tokens=4000, stream=streamed)
     assert answer.parts() == (("Hm. " * 4000).strip(), "", "length")
     assert await caller.metric("reply_faults_total", kind="unanswered") == 1

@@ -9,14 +9,18 @@ from sampleguard.sampling import Plan
 from sampleguard.watch.loops import looping_passage, without_repeats
 
 
+def are_ended(plan: Plan) -> bool:
+    wanted = plan.request.policy.settings.stop_loops
+    wanted = not plan.request.api.raw_prompt if wanted is None else wanted
+    return wanted and not plan.relayed and not plan.body.get("echo")
+
+
 def can_answer(plan: Plan, spent: int) -> bool:
     """Whether an answer is asked for if this generation's thinking loops after `spent` tokens."""
-    settings = plan.request.policy.settings
     return (
-        bool(settings.stop_loops)
-        and not plan.relayed
+        are_ended(plan)
         and bool(plan.mode.thinks)
-        and settings.reasoning.can_stop
+        and plan.request.policy.settings.reasoning.can_stop
         and (plan.body.get("n") or 1) == 1
         and spent < (plan.limit or spent + 1)
     )

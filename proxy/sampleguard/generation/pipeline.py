@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 from sampleguard.apis import Api
 from sampleguard.codec import Json, as_text
 from sampleguard.events import Event
-from sampleguard.generation import fanout, limits, loops, replies, retries
+from sampleguard.generation import fanout, limits, loops, replies, retries, strict
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.pins import Pins
 from sampleguard.generation.planning import HEAVY, LARGE
@@ -43,19 +43,20 @@ class Pipeline:
         request, settings = plan.request, plan.request.policy.settings
         owner = Owner(self._sender, at_once=at_once)
         monitor, rewritten = self._sender.monitor, not plan.relayed
-        stops_loops = rewritten and settings.stop_loops and not plan.body.get("echo")
         cancels = plan.can_be_cancelled
         can_stop = cancels and plan.asks_for_stream and not self._sender.settings.drains(cancels)
         pinned = plan.reproducible == "pinned" and not plan.verbatim
-        retry = partial(retries.retry, live=plan.stream and not pinned)
+        unchecked = settings.retries == 0 or plan.verbatim or request.api.raw_prompt
+        schemas = {} if unchecked else strict.schemas_in(request)
+        retry = partial(retries.retry, live=plan.stream and not pinned, schemas=schemas)
         middleware = (  # From the outside in, each with whether this plan needs it.
             (replies.fold, rewritten and settings.reasoning.deliver != "field"),
             (self._pins.pin, pinned),
             (owner.hold, True),
             (fanout.choices, plan.choices > 1 or len(plan.prompts) > 1),
-            (retry, rewritten and settings.retries and not plan.sampling.greedy),
+            (retry, schemas or (rewritten and settings.retries and not plan.sampling.greedy)),
             (partial(fanout.budget, can_stop=can_stop), plan.budget),
-            (loops.answer, stops_loops and plan.mode.thinks),
+            (loops.answer, loops.are_ended(plan) and plan.mode.thinks),
             (partial(watch, monitor=monitor), not context.probe),
             (partial(replies.repair, observed=monitor.model(request.model).load.thinks), rewritten),
             (limits.fit, request.backend.refuses_long_limit and plan.limit and not plan.verbatim),

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from sampleguard.errors import ApiError
 from sampleguard.events import Delta, Event
+from sampleguard.generation import loops
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.planning import usage_of_cut
 from sampleguard.generation.stages import ObservedThinking, choices_in, stages_for
@@ -20,7 +21,7 @@ async def repair(
 ) -> Events:
     backend, faults = plan.request.backend, context.facts.faults
     choices = Choices(partial(stages_for, plan, observed, faults.append))
-    wanted = choices_in(plan) if plan.stops or plan.request.policy.settings.stop_loops else 0
+    wanted = choices_in(plan) if plan.stops or loops.are_ended(plan) else 0
     # A server that echoes a stop string has stopped, and will send its usage.
     server_stops = backend.stops == "echoing" and bool(plan.body.get("stop"))
     deltas, failure = 0, None

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from sampleguard.apis.chat_body import forces_call
 from sampleguard.codec import as_objects, as_text
+from sampleguard.generation import loops
 from sampleguard.reply import Stage
 from sampleguard.reply.calls.arguments import offered_tools
 from sampleguard.reply.calls.finder import Calling, Finder
@@ -42,7 +43,7 @@ def stages_for(
 
         def looped() -> bool:
             fault("loop")
-            return bool(request.policy.settings.stop_loops)
+            return loops.are_ended(plan)
 
         fresh_ids = request.backend.reuses_call_ids
         stages.append(Calls(offered_tools(plan.body), fresh_ids=fresh_ids, looped=looped))
@@ -50,8 +51,11 @@ def stages_for(
         stages.append(JsonAlone())
     if request.policy.settings.mend_tables:
         stages.append(Dividers(partial(fault, "broken_table")))
-    if request.policy.settings.stop_loops and not plan.body.get("echo"):
-        stages.append(LoopCut(fault))
+    if loops.are_ended(plan):
+        turns = reversed(as_objects(request.body.get("messages")))
+        said = next((each.get("content") for each in turns if each.get("role") == "user"), "")
+        asked = as_text(said) or " ".join(as_text(part.get("text")) for part in as_objects(said))
+        stages.append(LoopCut(fault, None if request.policy.settings.stop_loops else asked))
     return stages
 
 

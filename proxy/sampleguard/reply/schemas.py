@@ -11,6 +11,8 @@ from typing import Any
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from sampleguard.codec import decode
+
 _SECONDS = 0.05
 _MOST_UNIQUE_ITEMS = 200
 _deadline: ContextVar[float] = ContextVar("deadline")
@@ -18,11 +20,18 @@ _deadline: ContextVar[float] = ContextVar("deadline")
 
 def violates(value: Any, schema: Any) -> bool:
     """False too where that cannot be told: the schema is broken, remote or too slow."""
-    return is_valid(value, schema) is False
+    return bool(first_mistake(value, schema))
 
 
-def is_valid(value: Any, schema: Any) -> bool | None:
-    """None where that cannot be told."""
+def mistake_in(text: str, schema: Any) -> str:
+    try:
+        return first_mistake(decode(text), schema) or ""
+    except ValueError:
+        return "At $: it is not JSON"
+
+
+def first_mistake(value: Any, schema: Any) -> str | None:
+    """Where and how it breaks the schema. Empty if it is valid, None if that cannot be told."""
     if not schema or not isinstance(schema, dict):
         return None
     from referencing import Registry
@@ -32,7 +41,8 @@ def is_valid(value: Any, schema: Any) -> bool | None:
     try:
         # With `$schema` in it, the library would switch to a validator that has no deadline.
         plain = json.loads(json.dumps(schema), object_hook=_without_dialect)
-        return bool(validator(plain, registry=Registry()).is_valid(value))
+        error = next(validator(plain, registry=Registry()).iter_errors(value), None)
+        return f"At {error.json_path}: {error.message[-300:]}" if error else ""
     except Exception:  # A caller's schema can make the library raise anything.
         return None
 
@@ -57,7 +67,7 @@ def _validator() -> Any:
 
     def pattern(_: Any, expression: str, value: Any, __: Any) -> Iterator[ValidationError]:
         if isinstance(value, str) and (matches := _matcher(expression)) and not matches(value):
-            yield ValidationError("pattern")
+            yield ValidationError(f"it does not match {expression}")
 
     keywords = dict(Draft202012Validator.VALIDATORS) | {"pattern": pattern}
     bounded = {name: _bounded(name, check) for name, check in keywords.items()}

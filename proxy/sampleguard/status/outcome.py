@@ -92,6 +92,7 @@ class Outcome(Facts):
             if self.seed is not None and self.seed_works
             else "",
             "X-Sampleguard-Retries": str(len(self.retries) or ""),
+            "X-Sampleguard-Faults": ", ".join(dict.fromkeys(self.faults)),
             "X-Sampleguard-Changes": self._changes(),
             "X-Sampleguard-Ignored": ", ".join(self.ignored),
             "X-Sampleguard-Replay": self.replay,

@@ -3,10 +3,10 @@
 import re
 
 from sampleguard.apis.chat_body import answer_schema, wants_json
-from sampleguard.codec import Json, as_object, as_objects, decode
+from sampleguard.codec import Json, as_object, as_objects
 from sampleguard.events import Delta
 from sampleguard.reply.calls.arguments import offered_tools
-from sampleguard.reply.schemas import violates
+from sampleguard.reply.schemas import mistake_in
 from sampleguard.reply.tables import has_stray_cell
 from sampleguard.watch.loops import looping_passage
 
@@ -29,7 +29,7 @@ def faults_of(reply: Delta, tokens: int, request: Json) -> list[str]:
     """`request` is the chat body that the reply answers, for its tools and its format."""
     if reply.calls:
         tools, calls = offered_tools(request), [call for call in reply.calls if call.name]
-        invalid = any(_is_invalid(call.arguments, tools.get(call.name)) for call in calls)
+        invalid = any(c.name not in tools or mistake_in(c.arguments, tools[c.name]) for c in calls)
         return ["invalid_call"] if invalid and tools else []
     if not reply.content.strip() and not reply.reasoning.strip():
         if tokens <= 1:
@@ -43,17 +43,9 @@ def faults_of(reply: Delta, tokens: int, request: Json) -> list[str]:
         "loop": not dead and bool(looping_passage(text)),
         "salad": dead or is_salad(text, tokens),
         "broken_table": has_stray_cell(reply.content),
-        "invalid_json": wants_json(request) and _is_invalid(reply.content, answer_schema(request)),
+        "invalid_json": wants_json(request) and mistake_in(reply.content, answer_schema(request)),
     }
     return [fault for fault, present in seen.items() if present]
-
-
-def _is_invalid(text: str, schema: Json | None) -> bool:
-    """A call has no schema if its tool was not offered."""
-    try:
-        return schema is None or violates(decode(text), schema)
-    except ValueError:
-        return True
 
 
 def _expects_text(request: Json) -> bool:

@@ -12,8 +12,9 @@ _KEPT = _LONGEST_PASSAGE * _REPEATS + 200
 _SPAN = 240
 _LONG_SPAN = 480
 """For a list, and for ending a reply early: there a mistake is likelier, or costs more."""
+_DEFAULT_SPAN = 2000
 _ENDING = 48
-_LOOK_EVERY = 64
+LOOK_EVERY = 64
 
 _FENCE = re.compile(r"```+|(?<!~)~~~(?!~)")
 _ITEM = r"(?:[-*+•]|\d+[.)])[ \t]"
@@ -56,24 +57,34 @@ def without_repeats(text: str) -> str:
 class LoopDetector:
     """For a stream. It keeps only the end of the text, and looks at that every few tokens."""
 
-    def __init__(self) -> None:
-        self._tail = ""
+    def __init__(self, asked: str | None = None) -> None:
+        """Given the user's message, it waits longer, and spares a passage made of its words."""
+        self._span = _LONG_SPAN if asked is None else _DEFAULT_SPAN
+        self._asked = asked or ""
+        self._spared: set[str] = set()
+        self.tail = ""
         self._new = ""
         self._fences = 0
-
-    @property
-    def tail(self) -> str:
-        return self._tail
 
     def feed(self, text: str) -> bool:
         """Whether the text so far loops."""
         new = self._new = self._new + text
         # A fence that is still being written is given time to end.
-        if len(new) < _LOOK_EVERY or (new[-1] in "`~" and len(new) < 2 * _LOOK_EVERY):
+        if len(new) < LOOK_EVERY or (new[-1] in "`~" and len(new) < 2 * LOOK_EVERY):
             return False
         self._fences += len(_FENCE.findall(new))
-        self._tail, self._new = (self._tail + new)[-_KEPT:], ""
-        return self._fences % 2 == 0 and bool(_passage(self._tail, _LONG_SPAN))
+        self.tail, self._new = (self.tail + new)[-_KEPT:], ""
+        if len(self.tail) >= self._span and self.tail[-self._span :].isspace():
+            return "{" in self.tail or "[" in self.tail  # A JSON grammar allows it without end.
+        passage = "" if self._fences % 2 else _passage(self.tail, self._span)
+        return bool(passage) and not self._was_asked_for(passage.casefold())
+
+    def _was_asked_for(self, passage: str) -> bool:
+        # A passage may start in mid-word, and some scripts have no spaces between words.
+        words = set(re.findall(r"\w+", passage * 3)[1:-1] or re.findall(r"\w", passage))
+        if words != self._spared and all(map(self._asked.casefold().__contains__, words)):
+            self._spared = words
+        return bool(words) and words == self._spared
 
 
 def _passage(tail: str, least_span: int) -> str:

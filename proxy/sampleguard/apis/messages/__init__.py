@@ -59,6 +59,8 @@ class Messages(Api):
             ours["message"] = f"prompt is too long{sizes}. {error.message}"
         if error.param:
             ours["param"] = error.param
+        if error.code == "invalid_output":  # No type of this API tells it from a bad request.
+            ours["code"] = error.code
         return {"type": "error", "error": ours}
 
     def error_frame(self, error: ApiError) -> bytes:

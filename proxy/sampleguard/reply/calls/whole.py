@@ -5,7 +5,6 @@ The pieces of each call are held until the choice ends, since only whole argumen
 
 import secrets
 from collections.abc import Callable, Mapping
-from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -13,9 +12,11 @@ from sampleguard.codec import Json, encode, is_json
 from sampleguard.events import Call, Delta, join_call
 from sampleguard.reply.calls import json_text
 from sampleguard.reply.calls.arguments import typed
-from sampleguard.reply.schemas import is_valid, violates
+from sampleguard.reply.schemas import first_mistake, violates
 
 _LOOP = 8
+_LONGEST_ROUND = 8
+_MOST_BLANKS = 2000
 FROM_TEXT = 1 << 32
 """Calls that were found in the text are numbered from here, apart from the server's own."""
 
@@ -24,12 +25,13 @@ class Calls:
     def __init__(
         self, tools: Mapping[str, Json], *, fresh_ids: bool, looped: Callable[[], bool] = bool
     ) -> None:
-        """`looped` hears of one call made over and over, and returns whether to end the reply."""
+        """`looped` hears of calls or blanks that repeat, and returns whether to end the reply."""
         self._looped = looped
         self._tools = tools
         self._fresh_ids = fresh_ids
         self._calls: list[list[Call]] = []
-        self._checked = 0
+        self._seen: list[object] = []
+        self._blanks = 0
         self._by_index: dict[int, list[Call]] = {}
 
     def feed(self, delta: Delta, *, last: bool) -> Delta:
@@ -38,9 +40,11 @@ class Calls:
         for piece in delta.calls:
             self._add(piece)
         content = "" if delta.calls and delta.content.isspace() else delta.content
-        if (first := self._first_of_loop(last=last)) is not None and self._looped():
-            del self._calls[first + 1 :]
+        if (kept := self._before_repeats(last=last)) and self._looped():
+            del self._calls[kept:]
             delta, last = replace(delta, finish="tool_calls"), True
+        elif self._blanks >= _MOST_BLANKS and not last and self._looped():
+            delta, last = replace(delta, finish="length"), True
         if not last:
             return replace(delta, content=content, calls=())
 
@@ -67,16 +71,19 @@ class Calls:
             pieces = self._by_index[piece.index] = []
             self._calls.append(pieces)
         pieces.append(piece)
+        self._blanks = 0 if piece.arguments.strip() else self._blanks + len(piece.arguments)
 
-    def _first_of_loop(self, *, last: bool) -> int | None:
-        """A call is only known to be whole when the next begins, or the reply ends."""
-        count = len(self._calls) - 1
-        if count < _LOOP or (count == self._checked and not last):
-            return None
-        self._checked, same = count, _identity(join_call(self._calls[count - 1]))
-        earlier = (join_call(self._calls[at]) for at in range(count - 1, -1, -1))
-        run = sum(1 for _ in takewhile(lambda call: _identity(call) == same, earlier))
-        return count - run if run >= _LOOP else None
+    def _before_repeats(self, *, last: bool) -> int:
+        """How many calls to keep if a call, or a round of calls, repeats. Otherwise 0."""
+        seen = self._seen = [] if last else self._seen
+        for pieces in self._calls[len(seen) : -1]:  # The newest may be unfinished.
+            call = join_call(pieces)
+            # A server may open several calls before it sends their arguments.
+            seen.append(_identity(call) if last or is_json(call.arguments) else len(seen))
+            for size in range(1, _LONGEST_ROUND + 1):
+                if seen[-size * _LOOP :] == seen[-size:] * _LOOP:
+                    return len(seen) - size * (_LOOP - 1)
+        return 0
 
     def _breaks_off(self, call: Call) -> bool:
         """Whether its JSON is left open, and more is missing than the closing braces."""
@@ -95,7 +102,8 @@ class Calls:
             given = json_text.loads(call.arguments or "{}")
             right = typed(given, [schema, {"type": "object"}], schema)
             # `typed` knows only part of JSON Schema, so the validator has the last word.
-            if encode(right) == encode(given) or (type(given) is dict and is_valid(given, schema)):
+            same = encode(right) == encode(given)
+            if same or (type(given) is dict and first_mistake(given, schema) == ""):
                 right = given
             if right is given and is_json(call.arguments):
                 return call
