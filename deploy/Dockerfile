@@ -4,7 +4,7 @@ COPY pyproject.toml constraints.txt README.md /source/
 COPY proxy /source/proxy
 COPY policies /source/policies
 RUN python -m venv /opt/sampleguard \
-    && /opt/sampleguard/bin/pip install --no-cache-dir -c /source/constraints.txt '/source[tokenizers,valkey]'
+    && /opt/sampleguard/bin/pip install --no-cache-dir -c /source/constraints.txt '/source[valkey]'
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --home-dir /var/lib/sampleguard --create-home sampleguard

@@ -4,3 +4,4 @@ source: "deepseek-ai/DeepSeek-R1 README; top_p is from its evaluation (publisher
 defaults: {temperature: 0.6, top_p: 0.95}
 warn_on_greedy: true
 reasoning: {format: think, when: always, prefilled: true}
+template: {bos: true}

@@ -8,5 +8,6 @@ reasoning: {format: think, when: by_default, prefilled: true, efforts: [low, hig
 template:
   roles: [system, user, assistant, tool]
   tool_arguments: object
+  bos: true
 variants:
   no-thinking: {reasoning: {default: false}}

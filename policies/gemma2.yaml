@@ -5,3 +5,4 @@ reasoning: {when: never}
 template:
   roles: [user, assistant]
   alternate: true
+  bos: true

@@ -7,4 +7,5 @@ template:
   system: first
   alternate: true
   needs_user: true
+  bos: true
 fails_at_f16: true

@@ -7,3 +7,4 @@ template:
   system: first
   alternate: true
   needs_user: true
+  bos: true

@@ -6,3 +6,4 @@ reasoning: {format: gemma4, when: on_request, prefilled: after_tool}
 mend_tables: true
 variants:
   thinking: {reasoning: {default: true}}
+template: {bos: true}

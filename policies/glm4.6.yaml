@@ -7,3 +7,4 @@ reasoning: {format: think, when: by_default}
 variants:
   no-thinking: {reasoning: {default: false}}
   coding: {defaults: {top_p: 0.95, top_k: 40}}
+template: {bos: false}

@@ -6,3 +6,4 @@ reasoning: {format: think, when: by_default, prefilled: true}
 variants:
   no-thinking: {reasoning: {default: false}}
   coding: {defaults: {temperature: 0.7, top_p: 1.0}}
+template: {bos: false}

@@ -4,4 +4,4 @@ source: "GLM-5.3-Flash chat template, and its card's evaluation settings (publis
 defaults: {temperature: 1.0}
 tool_calls: glm
 reasoning: {format: think, when: always, prefilled: true, efforts: [low, high, max]}
-template: {tool_arguments: object}
+template: {tool_arguments: object, bos: false}

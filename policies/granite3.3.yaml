@@ -2,3 +2,4 @@ family: granite3.3
 unless: [vision, speech]
 source: "A 2025 survey of model cards: IBM recommends no values (second-hand, grade B)"
 reasoning: {format: granite3.3, when: on_request, switch: thinking}
+template: {bos: false}

@@ -4,3 +4,4 @@ source: "vllm-project/recipes, LiquidAI (second-hand, grade B)"
 defaults: {temperature: 0.1, top_k: 50, repetition_penalty: 1.05}
 tool_calls: lfm2
 reasoning: {when: never}
+template: {bos: true}

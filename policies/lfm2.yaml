@@ -4,3 +4,4 @@ source: "Liquid4All/docs, text generation and prompting (publisher's text, grade
 defaults: {temperature: 0.3, min_p: 0.15, repetition_penalty: 1.05}
 tool_calls: lfm2
 reasoning: {when: never}
+template: {bos: true}

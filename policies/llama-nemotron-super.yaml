@@ -4,3 +4,4 @@ defaults: {temperature: 0}
 thinking:
   defaults: {temperature: 0.6, top_p: 0.95}
 reasoning: {format: think, when: on_request, switch: system_prompt}
+template: {bos: true}

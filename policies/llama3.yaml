@@ -5,4 +5,4 @@ source: "meta-llama/llama-models, llama3/generation.py (publisher's example, gra
 defaults: {temperature: 0.6, top_p: 0.9}
 tool_calls: llama3
 reasoning: {when: never}
-template: {single_call: true}
+template: {single_call: true, bos: true}

@@ -4,4 +4,4 @@ source: "OpenBMB/MiniCPM deployment guides, and the chat template (publisher's t
 defaults: {temperature: 1.0, top_p: 0.95, min_p: 0}
 tool_calls: minicpm5
 reasoning: {format: think, when: by_default, prefilled: true}
-template: {tool_arguments: object}
+template: {tool_arguments: object, bos: true}

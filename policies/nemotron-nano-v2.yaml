@@ -5,3 +5,4 @@ defaults: {temperature: 0}
 thinking:
   defaults: {temperature: 0.6, top_p: 0.95}
 reasoning: {format: think, when: by_default, prefilled: true, switch: slash, slash: anywhere}
+template: {bos: false}

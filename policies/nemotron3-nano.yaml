@@ -8,3 +8,4 @@ reasoning: {format: think, when: by_default, prefilled: true}
 variants:
   no-thinking: {reasoning: {default: false}}
   tools: {thinking: {defaults: {temperature: 0.6, top_p: 0.95}}}
+template: {bos: false}

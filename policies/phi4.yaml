@@ -2,3 +2,4 @@ family: phi4
 unless: multimodal
 source: "A 2025 survey of model cards: Microsoft recommends no values (second-hand, grade B)"
 reasoning: {when: never}
+template: {bos: false}

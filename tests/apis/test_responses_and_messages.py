@@ -36,7 +36,8 @@ async def test_messages_gets_the_policy_and_no_seed_that_would_be_dropped(pair):
     sent = upstream.bodies[0]
     assert (sent["top_k"], sent["stop_sequences"], "seed" in sent) == (64, ["."], False)
     assert "X-Sampleguard-Seed" not in answer.headers
-    assert (await ask(caller, "messages", seed=1)).headers["X-Sampleguard-Ignored"] == "seed"
+    relayed = await ask(caller, "messages", seed=1, container="a")  # Chat has no container.
+    assert relayed.headers["X-Sampleguard-Ignored"] == "seed"
 
 
 async def test_greedy_is_safe_on_vllms_responses(pair):

@@ -108,14 +108,15 @@ async def test_the_files_are_read_again_when_the_model_is_loaded_again(pair, tmp
         ("chat_template.jinja", "\0".join(TEMPLATE), "Git LFS pointer, or is not UTF-8"),
     ],
 )
-async def test_damaged_files_give_one_warning_and_count_as_none(
+async def test_damaged_files_give_one_warning_and_the_others_are_used(
     pair, tmp_path, log, name, text, cause
 ):
     if name:
         (write_model(tmp_path / "smol") / name).write_text(text)
     upstream, caller = await pair("openarc", models=tmp_path)
+    top_k = None if name in (None, "", "generation_config.json") else 30
     for _ in range(2):
-        assert await sent(upstream, caller, "top_k") == [None]
+        assert await sent(upstream, caller, "top_k") == [top_k]
     assert sum(cause in warning for warning in warnings(log)) == 1
     assert cause in (await caller.get("/sampleguard/status")).json["models"][0]["advice"][0]
 

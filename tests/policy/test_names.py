@@ -12,6 +12,7 @@ LIBRARY = Library()
 HASH = "6a9e13bd" * 5
 
 RELEASES = {
+    "aya": "tiny-aya-earth aya-expanse-8b",
     "bonsai2-27b": "Ternary-Bonsai-2-27B Ternary-Bonsai-2-27B-mlx-2bit",
     "bonsai2-small": "Ternary-Bonsai-2-2B Ternary-Bonsai-2-4B-PTQ1_0 Bonsai-2-9B",
     "deepseek-r1": "DeepSeek-R1 DeepSeek-R1-Distill-Qwen-1.5B DeepSeek-R1-Distill-Llama-8B",
@@ -61,7 +62,13 @@ RELEASES = {
     "ministral3": "Ministral-3-3B-Instruct-2512",
     "ministral3-8b-reasoning": "Ministral-3-8B-Reasoning-2512",
     "ministral3-reasoning": "Ministral-3-14B-Reasoning-2512",
-    "mistral": "Mistral-7B-Instruct-v0.3 Mistral-Nemo-Instruct-2407 Mixtral-8x7B-Instruct-v0.1",
+    "mistral": """
+        Mistral-7B-Instruct-v0.3 Mistral-Nemo-Instruct-2407 Mixtral-8x22B-Instruct-v0.1
+        Ministral-8B-Instruct-2410 Devstral-Small-2507 Devstral-2-123B-Instruct-2512
+    """,
+    "mistral-large4": "Mistral-Large-4-1T-A52B",
+    "mistral-medium3.5": "Mistral-Medium-3.5-128B",
+    "mistral-v0.2": "Mistral-7B-Instruct-v0.2 Mistral-7B-Instruct-v0.1 Mixtral-8x7B-Instruct-v0.1",
     "mistral-small3.2": "Mistral-Small-3.2-24B-Instruct-2506",
     "mistral-small4": "Mistral-Small-4-119B-2603",
     "muse-glimmer": "Muse-Glimmer-30B",
@@ -104,9 +111,9 @@ RELEASES = {
         Qwen3-Omni-30B-A3B-Thinking Qwen3-4B-2507 gemma-2b gemma-5-9b Llama-2-7b Phi-3.5-mini
         GLM-4.5V GLM-4-9B GLM-5 Kimi-K2.6 granite-4.1-8b granite-guardian-3.3-8b LFM2-VL-1.6B
         DeepSeek-R2-Distill-Qwen3-8B Acme-Distill-Llama-3.1-8B Qwen2.5-7B-Reasoning
-        Llama-3.1-Nemotron-Nano-8B-v1 Llama-3_3-Nemotron-Super-49B-v1_5 Ministral-8B-Instruct-2410
+        Llama-3.1-Nemotron-Nano-8B-v1 Llama-3_3-Nemotron-Super-49B-v1_5
         Ternary-Bonsai-27B Ternary-Bonsai-4B Bonsai-2.5-27B DeepSeek-V4.1-Flash-Base GLM-5.3
-        Devstral-Small-2507 Devstral-2-123B-Instruct-2512 K2-Horizon-32B K2-Horizon-375B-A23B
+        K2-Horizon-32B K2-Horizon-375B-A23B
         LFM3-1.7B-Base LFM3-VL-2B MiniCPM5-1B MiniCPM-2B MiniCPM-V-4.7-1B Spark-X2.6-4B Muse-Spark
         TinyLlama-1.1B document-parser strata
     """,

@@ -34,6 +34,7 @@ def install(folder):
 async def test_the_wheel_serves_with_its_policies_and_without_openvino(tmp_path, server, session):
     installed = await asyncio.to_thread(install, tmp_path)
     assert "openvino" not in installed
+    assert "tokenizers==" in installed  # An estimate lets far too long a prompt pass.
     upstream, command = await server("openarc", ["gemma4-31b"]), tmp_path / "env/bin/sampleguard"
     with serving(upstream.url, command=[command], cwd=tmp_path) as proxy:
         await Caller(session, proxy.url, "gemma4-31b").chat()

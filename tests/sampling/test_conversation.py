@@ -164,7 +164,8 @@ async def test_past_reasoning_reaches_the_prompt(with_files, template, key):
 async def test_a_late_system_message_is_repaired_on_other_apis(pair, path, system, field):
     upstream, caller = await pair("llama.cpp", "Qwen3.8-27B")
     late = talk("user:Hi", "system:Be brief.")
-    await caller.post(path, {"model": caller.model, "max_tokens": 4, system: "Help.", field: late})
+    greedy = {"model": caller.model, "max_tokens": 4, "temperature": 0}  # So it is relayed.
+    await caller.post(path, greedy | {system: "Help.", field: late})
     body = upstream.bodies[0]
     assert (body[system], body[field]) == ("Help.", talk("user:Hi", "user:Be brief."))
 

@@ -72,11 +72,11 @@ WRONG_NAMES = dict(zip(MODELS, reversed(MODELS.values()), strict=True))
         (EVERYDAY, "no proxy", MODELS, (0.08, 1), 0),
         (EVERYDAY, "files", ALIASES, (0, 0), 0.95),
         (EVERYDAY, "files", WRONG_NAMES, (0, 0), 0.95),
-        (EVERYDAY, "name", MODELS, (0, 0.0099), 0.95),
+        (EVERYDAY, "name", MODELS, (0, 0), 0.95),
         (EVERYDAY, "nothing", ALIASES, (0, 0.0499), 0.95),
         (FURTHER, "no proxy", MODELS, (0.08, 1), 0),
         (FURTHER, "files", ALIASES, (0, 0), 0.95),
-        (FURTHER, "name", MODELS, (0, 0.016), 0.95),
+        (FURTHER, "name", MODELS, (0, 0), 0.95),
         (FURTHER, "nothing", ALIASES, (0, 0.06), 0.94),
     ],
 )
@@ -104,6 +104,25 @@ async def test_everyday_conversations(
     print(f"{known}: {len(failed)} fatal and {statuses[200]} answered, of {statuses.total()}")
     assert fatal[0] <= len(failed) / statuses.total() <= fatal[1], failed
     assert statuses[200] / statuses.total() >= answered
+
+
+@pytest.mark.parametrize(
+    ("template", "model"),
+    [
+        ("cohere", "aya-expanse-8b"),
+        ("mistral", "Mixtral-8x7B-Instruct-v0.1"),
+        ("mistral_v2", "Mistral-7B-Instruct-v0.1"),
+        ("mistral_medium_3_5_v2", "Mistral-Medium-3.5-128B"),
+        ("mistral_large_4", "Mistral-Large-4-1T-A52B"),
+        ("mistral_large_4_v2", "Mistral-Large-4-1T-A52B"),
+    ],
+)
+@pytest.mark.slow
+async def test_a_name_is_enough_for_further_strict_templates(pair, template, model):
+    upstream, caller = await pair("openarc", model)
+    upstream.openarc.templates[model] = renderer(template)
+    for about, fields in (EVERYDAY | FURTHER).items():
+        assert (await caller.chat(**fields)).status == 200, about
 
 
 ANY_JSON = st.recursive(

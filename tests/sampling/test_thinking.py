@@ -166,5 +166,6 @@ async def test_the_effort_that_responses_reads_itself_is_fitted(pair, kind, mode
 
 async def test_ollamas_messages_is_told_off_in_the_one_word_that_it_knows(pair):
     upstream, caller = await pair("ollama", QWEN)
-    await caller.post("/v1/messages", caller.body(thinking={"type": "between_tools"}))
+    relayed = caller.body(thinking={"type": "between_tools"}, temperature=0)
+    await caller.post("/v1/messages", relayed)
     assert upstream.bodies[0]["thinking"] == {"type": "disabled"}

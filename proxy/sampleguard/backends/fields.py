@@ -30,6 +30,8 @@ PENALTY = Range(-2, 2)
 # The bounds are those of a 32-bit float, to which servers round before they check.
 POSITIVE = Range(1.2e-38, words="above 0")
 BELOW_ONE = Range(0, 0.99999994, "from 0 to below 1")
+NEUTRAL = {"temperature": 1, "top_p": 1, "min_p": 0, "repetition_penalty": 1}
+NEUTRAL |= {"presence_penalty": 0, "frequency_penalty": 0}
 
 
 class Fields:
@@ -60,7 +62,8 @@ class Fields:
     most_stops: float = math.inf
     not_in_stream: tuple[str, ...] = ()
     """Fields that it refuses in a request for a stream."""
-    default_limit: int | None = None
+    hidden_defaults: Mapping[str, float] = {}
+    """What it uses for a value that is not sent, if its operator and the model set none."""
     refuses_long_limit: bool = False
     """It refuses a request whose prompt and `max_tokens` together exceed the context."""
     needs_do_sample: bool = False

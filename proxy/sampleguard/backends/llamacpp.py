@@ -36,6 +36,7 @@ class LlamaCpp(Backend):
     names = {"repetition_penalty": "repeat_penalty"}
     other_names = fields("n_predict")  # Older builds ignore max_completion_tokens.
     seeds = Range(0, 2**32 - 2)  # The next one means "random".
+    hidden_defaults = _BUILT_IN
     plain_sampling = {"dry_multiplier": 0}
     takes_n = False
     any_name = True

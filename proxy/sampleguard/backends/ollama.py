@@ -41,6 +41,7 @@ class Ollama(Backend):
     }
     other_names = frozenset()
     seeds = Range(0, 2**32 - 2)  # It hands the seed on to llama-server.
+    hidden_defaults = {"top_k": 40}
     takes_n = False
     checks_names = True
     checks_host = True

@@ -37,6 +37,7 @@ _WITH_JSON = _APIS | {"chat": _IGNORED - {"response_format"}}  # Later versions 
 # The unload returns before it is done, and a load of a name that is still there is refused.
 _RELOAD = "openarc unload {model} && sleep 5 && openarc load {model}"
 _RAW_PROMPT = "{{ messages[0]['content'] }}"
+_RAW_PROMPTS = (_RAW_PROMPT, "{{ bos_token }}" + _RAW_PROMPT)
 # It spreads chat_template_kwargs into transformers' apply_chat_template, whose own names these are.
 _TAKEN_NAMES = fields(
     "self conversation conversations messages tools documents chat_template add_generation_prompt "
@@ -82,7 +83,7 @@ class OpenArc(GenAI):
 
     ignores = _APIS
     takes_null = True
-    default_limit = 16384
+    hidden_defaults = {"top_k": 50, "max_tokens": 16384}
     renders_as = "flattened"
     decodes_images = True
     checks_context = False
@@ -105,7 +106,7 @@ class OpenArc(GenAI):
     remedies = {
         **GenAI.remedies,
         "frozen": "It needs a seed with each request. /v1/completions drops that, unless the "
-        "model's policy sets template.bos.",
+        "proxy has the model's files, or its policy sets template.bos.",
         "model_unloaded": (
             "Run `openarc load {model}`. A GPU's memory may stay taken until OpenArc restarts."
         ),
@@ -179,7 +180,7 @@ class OpenArc(GenAI):
     def check(self, body: Json) -> None:
         kwargs = template_kwargs(body)
         for name in _TAKEN_NAMES.intersection(kwargs):
-            if name == "chat_template" and kwargs[name] == _RAW_PROMPT and _starts_with_text(body):
+            if name == "chat_template" and kwargs[name] in _RAW_PROMPTS and _starts_with_text(body):
                 continue
             raise refusal(
                 "chat_template_kwargs",
@@ -196,10 +197,9 @@ class OpenArc(GenAI):
         return True if is_vlm and is_qwen else None
 
     def as_chat(self, body: Json, *, bos: bool) -> Json | None:
-        template = "{{ bos_token }}" + _RAW_PROMPT if bos else _RAW_PROMPT
         return {name: value for name, value in body.items() if name != "prompt"} | {
             "messages": [{"role": "user", "content": body["prompt"]}],
-            "chat_template_kwargs": {"chat_template": template, "enable_thinking": False},
+            "chat_template_kwargs": {"chat_template": _RAW_PROMPTS[bos], "enable_thinking": False},
         }
 
     def dialect(self, model: str) -> Dialect:

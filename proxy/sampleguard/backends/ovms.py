@@ -77,6 +77,7 @@ class Ovms(Backend):
         super().__init__(answers, prefix)
         release = [*map(int, (self.version or "9999.9").split(".")[:2])]
         self._old, self.may_sleep = release < [2026, 2], release >= [2026, 4]
+        self.hidden_defaults = {} if self._old else {"top_k": 40}
 
     @property
     def apis(self) -> Mapping[str, frozenset[str]]:

@@ -1,11 +1,16 @@
 """The keys under which a request's pinned answer may be stored. A change here loses users' pins."""
 
 from hashlib import sha256
+from itertools import product
 
-from sampleguard.codec import encode
+from sampleguard.codec import Json, encode
 from sampleguard.policy.schema import Reasoning
 from sampleguard.sampling import Plan
+from sampleguard.sampling.fields import SPELLINGS
 from sampleguard.store import Key
+
+_PENALTIES = ("presence_penalty", "frequency_penalty")
+_OF_CHAT = ("messages", "chat_template_kwargs", *SPELLINGS["seed"], *_PENALTIES)
 
 
 def keys_of(plan: Plan, who: str) -> list[Key]:
@@ -28,14 +33,13 @@ def keys_of(plan: Plan, who: str) -> list[Key]:
         if not sent[kwargs]:
             del sent[kwargs]
             sent |= {name: each for name, each in request.body.items() if name == kwargs}
-    # Only the top level is sorted: the order of a schema's keys reaches the model.
-    body = sorted(
-        (name, int(value) if type(value) is float and value.is_integer() else value)
-        for name, value in sent.items()
-        if name not in ("stream", "stream_options")
-    )
-    ending, digests = b"," + encode(body) + b"]", []  # It may be large, so it is encoded once.
-    for reasoning, mode in beliefs:
+    bodies, digests = [sent], []
+    if plan.prompts and plan.sampling.greedy and not any(map(plan.sampling.values.get, _PENALTIES)):
+        # Either route asks the same, so the key must not depend on whether the BOS is known.
+        raw = {name: each for name, each in sent.items() if name not in _OF_CHAT}
+        raw |= {name: each for name, each in request.body.items() if name in _OF_CHAT}
+        bodies.insert(0, raw | {"prompt": plan.prompts[0]})
+    for ending, (reasoning, mode) in product(map(_ending, bodies), beliefs):
         form = "think" if reasoning.format == "muse" else reasoning.format
         parts = [
             [who, request.backend.name, request.model, request.api.name, kept_as_stream(plan)],
@@ -54,6 +58,16 @@ def keys_of(plan: Plan, who: str) -> list[Key]:
         digest.update(ending)
         digests.append(digest.hexdigest())
     return [Key(request.model[:512], each) for each in dict.fromkeys(digests)]
+
+
+def _ending(sent: Json) -> bytes:
+    """Only the top level is sorted: the order of a schema's keys reaches the model."""
+    body = sorted(
+        (name, int(value) if type(value) is float and value.is_integer() else value)
+        for name, value in sent.items()
+        if name not in ("stream", "stream_options")
+    )
+    return b"," + encode(body) + b"]"
 
 
 def apart(key: Key, origin: object) -> Key:

@@ -56,6 +56,7 @@ def may_be_slow(request: Request) -> bool:
             bool(request.profile.template)
             or backend.decodes_images
             or counts
+            or request.api.translatable
             or backend.schemas != "any"
         )
     # A small image can have many pixels. The decoded body is asked, as JSON has many spellings.

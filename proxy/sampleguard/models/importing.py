@@ -5,6 +5,7 @@ import glob
 import yaml
 
 from sampleguard.codec import Json
+from sampleguard.errors import SetupError
 from sampleguard.models.model_files import CONFIG, ModelFiles, how_to_sample
 from sampleguard.models.template_facts import facts_of
 from sampleguard.policy.library import Library
@@ -12,6 +13,8 @@ from sampleguard.policy.library import Library
 
 def write_policy(files: ModelFiles) -> tuple[str, list[str]]:
     """The policy's text, and warnings."""
+    if files.damage:
+        raise SetupError("; ".join(files.damage.values()))
     warnings: list[str] = []
     read = [CONFIG] if files.config is not None else []
     if files.template:

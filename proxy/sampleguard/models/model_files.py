@@ -37,8 +37,11 @@ class ModelFiles:
     config: Json | None
     """Its generation_config.json."""
     template: ChatTemplate | None
-    architecture: str | None = None
-    context: int | None = None
+    architecture: str | None
+    context: int | None
+    bos_token: str
+    damage: dict[str, str]
+    """For each file that could not be used, the cause. The others are used all the same."""
     tokenizer: Path | None = None
 
     def defaults(self) -> tuple[Json, list[str]]:
@@ -77,7 +80,7 @@ def expanded(path: str | Path) -> Path:
 
 
 def in_folder(folder: Path, config_name: str = CONFIG) -> ModelFiles:
-    """Raises SetupError, with the cause, if the files are missing, unreadable or damaged."""
+    """Raises SetupError, with the cause, if the folder or its files are missing."""
     if not os.path.isdir(folder):  # noqa: PTH112  # Unlike Path's, this never raises.
         raise SetupError(f"{folder}: there is no such folder, or it cannot be read")
     # Links are not followed: the name that the operator gave is the one that is served.
@@ -88,13 +91,33 @@ def in_folder(folder: Path, config_name: str = CONFIG) -> ModelFiles:
 
 
 def read_with(name: str, place: str, read: _Read, config_name: str) -> ModelFiles:
-    config, template = _json(read, config_name), _compiled(read)
-    if config is None and template is None:
+    damage: dict[str, str] = {}
+
+    def intact(file: str) -> Json | None:
+        try:
+            return _json(read, file)
+        except SetupError as error:
+            damage[file] = str(error)
+            return None
+
+    config, about = intact(config_name), intact("config.json") or {}
+    named = (intact("special_tokens_map.json") or {}) | (intact("tokenizer_config.json") or {})
+    # Many templates fail without these two, which a damaged file may have held.
+    tokens = dict.fromkeys(("bos_token", "eos_token") if damage else (), "") | {
+        key: token
+        for key, value in named.items()
+        if key.endswith("_token") and (token := as_text(as_object(value).get("content", value)))
+    }
+    try:
+        template = _compiled(_templates(read, intact), tokens)
+    except SetupError as error:
+        template, damage["template"] = None, str(error)
+    if config is None and template is None and not damage:
         raise SetupError(f"{place}: found neither a {CONFIG} nor a chat template")
-    about = _json(read, "config.json") or {}
     architectures = about.get("architectures")
     first = architectures[0] if isinstance(architectures, list) and architectures else None
-    return ModelFiles(name, config, template, as_text(first) or None, _context(about))
+    bos = tokens.get("bos_token", "")
+    return ModelFiles(name, config, template, as_text(first) or None, _context(about), bos, damage)
 
 
 def _context(about: Json) -> int | None:
@@ -108,33 +131,24 @@ def _context(about: Json) -> int | None:
     return trained or None
 
 
-def _compiled(read: _Read) -> ChatTemplate | None:
-    sources = _templates(read)
+def _compiled(sources: dict[str, str], tokens: dict[str, str]) -> ChatTemplate | None:
     if not sources.get("default"):
         return None
     if sources["default"].startswith("version https://git-lfs") or "\0" in sources["default"]:
         raise SetupError("the chat template is a Git LFS pointer, or is not UTF-8 text")
-    named = (_json(read, "special_tokens_map.json") or {}) | (
-        _json(read, "tokenizer_config.json") or {}
-    )
-    tokens = {
-        name: token
-        for name, value in named.items()
-        if name.endswith("_token") and (token := as_text(as_object(value).get("content", value)))
-    }
     try:
         return ChatTemplate(sources["default"], tokens, sources.get("tool_use"))
     except TemplateError as error:
         raise SetupError(f"the chat template does not compile: {error}") from None
 
 
-def _templates(read: _Read) -> dict[str, str]:
+def _templates(read: _Read, intact: Callable[[str], Json | None]) -> dict[str, str]:
     """By name. transformers takes the one called `tool_use` for a request with tools."""
     if data := read("chat_template.jinja"):
         files = {"default": data, "tool_use": read("additional_chat_templates/tool_use.jinja")}
         return {name: (each or b"").decode("utf-8-sig", "replace") for name, each in files.items()}
     for name in ("tokenizer_config.json", "chat_template.json"):
-        found = (_json(read, name) or {}).get("chat_template")
+        found = (intact(name) or {}).get("chat_template")
         named = {as_text(e.get("name")): as_text(e.get("template")) for e in as_objects(found)}
         if default := named.get("default") or as_text(found):
             return named | {"default": default}

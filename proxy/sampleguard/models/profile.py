@@ -18,7 +18,7 @@ from sampleguard.backends import Backend, cures
 from sampleguard.backends.snapshot import Description, Model
 from sampleguard.codec import Json
 from sampleguard.errors import SetupError
-from sampleguard.models import model_files, weights
+from sampleguard.models import model_files, tokenizer, weights
 from sampleguard.models.chat_template import ChatTemplate, TemplateError
 from sampleguard.models.folders import Folders
 from sampleguard.models.model_files import CONFIG, ModelFiles, valid_values
@@ -53,6 +53,8 @@ class Profile:
     control_tokens: tuple[str, ...] = ()
     template_kwargs: Json = field(default_factory=dict)
     """Those that the server lays under a request's own."""
+    own_defaults: Json = field(default_factory=dict)
+    """What the server uses for a value that is not sent."""
     folder: Path | None = None
     """Where its files were read."""
     was_looked_for: bool = False
@@ -95,7 +97,9 @@ def make_profile(
         names = [*told.names, files.name, model, *told.families]
         documents = library.documents_for(model, names)
     has_entry = bool(folders and folders.as_written(model))
-    samples = not (backend.needs_do_sample and files and not files.samples)
+    samples = not (
+        backend.needs_do_sample and files and not files.samples and CONFIG not in files.damage
+    )
     if not samples:
         by_hand = model_files.how_to_sample(folder, backend.reload_command(model))
         by_doctor = f"{model_files.CANNOT_SAMPLE} `sampleguard doctor --cure` adds it."
@@ -111,7 +115,10 @@ def make_profile(
     if told.sees_images is not None:
         sources["images"] = FROM_SERVER
 
-    layers = _layers(library, documents, told, files, template, warnings)
+    bos = None
+    if files and files.tokenizer and "seed" in backend.apis["completions"]:  # Only then is it used.
+        bos = tokenizer.adds_bos(files.tokenizer, files.bos_token)
+    layers = _layers(library, documents, told, files, template, bos, warnings)
     policy = _resolve(layers)
     if advice := backend.parser_advice(model, policy.settings.tool_calls):
         warnings.append(advice)
@@ -135,6 +142,7 @@ def make_profile(
         can_think=told.thinks,
         control_tokens=_control_tokens(template, policy),
         template_kwargs=template_kwargs(told.defaults),
+        own_defaults={**backend.hidden_defaults, **told.own_defaults},
         folder=folder,
         was_looked_for=bool(folders or policy.settings.model_folder),
         samples=samples,
@@ -179,7 +187,8 @@ def _read_files(
     except SetupError as error:
         warnings.append(f"The model's files are not used: {error}.")
         return None, None
-    if not files.template:
+    warnings += [f"One of the model's files is not used: {why}." for why in files.damage.values()]
+    if not (files.template or files.damage):
         warnings.append(f"{folder} has no chat template.")
     return folder, files
 
@@ -190,6 +199,7 @@ def _layers(
     told: Description,
     files: ModelFiles | None,
     template: ChatTemplate | None,
+    bos: bool | None,
     warnings: list[str],
 ) -> list[_Layer]:
     """From the bottom up."""
@@ -215,6 +225,8 @@ def _layers(
         *(_Layer(source, _file({k: v for k, v in keys.items() if v})) for source, keys in found),
         *policies(users=False),
     ]
+    if bos is not None:  # Over the bundled policy, as a fine-tune may differ from its family.
+        layers.append(_Layer("the tokenizer", _file({"template": {"bos": bos}})))
     below = _resolve(layers)
     replaced = below.plain.defaults.given | below.thinking.defaults.given
     given = told.defaults | {name: v for name, v in told.own_defaults.items() if name in replaced}

@@ -5,6 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from sampleguard.backends import Backend
+from sampleguard.backends.fields import NEUTRAL
 from sampleguard.models.profile import FROM_SERVER, RULES, Profile
 from sampleguard.policy.schema import Values
 
@@ -68,6 +69,16 @@ def settings(profile: Profile, backend: Backend) -> list[Setting]:
             shown += " (this server ignores it)"
         source = profile.sources.get(f"{mode}.{rule}.{field}", "the policy")
         found.setdefault(Setting(field, word, shown, "", source), []).append(modes[mode])
+    for (field, value), mode in product(profile.own_defaults.items(), modes):
+        rules = getattr(policy, mode)
+        sent = rules.defaults.given | rules.force.given
+        greedy = sent.get("temperature") == 0 or sent.get("top_k") == 1
+        replaced = field in sent or (
+            field in rules.clamp.given if field == "max_tokens" else greedy
+        )
+        if not replaced and value != NEUTRAL.get(field):
+            hidden = Setting(field, "default", str(value), "", "built into the server")
+            found.setdefault(hidden, []).append(modes[mode])
     return [
         each._replace(when="always" if len(when) == len(modes) else when[0])
         for each, when in found.items()

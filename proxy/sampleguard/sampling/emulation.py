@@ -40,7 +40,7 @@ def prompts(draft: Draft) -> tuple[str, ...]:
 
 def goes_by_chat(draft: Draft) -> bool:
     """Whether a raw prompt takes the chat route, because that one follows the seed."""
-    known = draft.policy.settings.template.bos is not None
+    known = draft.policy.settings.template.bos is not None or draft.profile.sees_images
     if not draft.api.raw_prompt or "seed" not in draft.ignored_fields or not known:
         return False
     draft.ignored_fields = draft.backend.apis[CHAT.name]
@@ -52,7 +52,8 @@ def send_by_chat(draft: Draft, sampling: Sampling) -> bool:
     needed = sampling.seed is not None or any(
         sampling.values.get(penalty) for penalty in ("presence_penalty", "frequency_penalty")
     )
-    bos = bool(draft.policy.settings.template.bos)
+    # A vision pipeline is given text by both routes, and tokenizes it in the same way.
+    bos = bool(draft.policy.settings.template.bos and not draft.profile.sees_images)
     body = draft.backend.as_chat(draft.body, bos=bos) if needed else None
     if body:
         draft.body = body

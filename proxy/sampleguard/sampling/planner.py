@@ -1,9 +1,11 @@
 """From a request to its plan, in the order in which the rules apply."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 
 from sampleguard.apis import CHAT, Api
-from sampleguard.errors import refusal
+from sampleguard.errors import ApiError, refusal
 from sampleguard.sampling import context, emulation, fields, json_mode, thinking, tokens, values
 from sampleguard.sampling.conversation import fitting
 from sampleguard.sampling.draft import Draft
@@ -20,7 +22,29 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
     The keywords are for a reply that takes several generations: `fixed` holds one generation's
     seed, limit (0 for none) and budget, and `answer_now` turns its thinking off.
     """
-    request = request.for_server()
+    plan = _plan(request.for_server(), fixed, answer_now)
+    if plan.relayed:
+        with suppress(ApiError):  # What chat would refuse, or partly ignore, stays relayed.
+            if _loses_a_value(plan):
+                chat = _plan(
+                    replace(request, always_translate=True).for_server(), fixed, answer_now
+                )
+                form = chat.request.translation
+                if form and not form.ignored and set(chat.ignored) <= set(plan.ignored):
+                    return chat
+    return plan
+
+
+def _loses_a_value(plan: Plan) -> bool:
+    """Whether the server's own route drops a value that its chat route would apply."""
+    draft, thinks = _draft_of(plan.request), plan.mode.thinks
+    draft.ignored_fields = draft.backend.apis[CHAT.name]
+    dropped = draft.backend.apis[draft.api.name] - draft.ignored_fields
+    wanted = values.in_effect(draft, values.settle(draft, {}, thinks=thinks), thinks=thinks)
+    return not dropped.isdisjoint(wanted | (set(plan.ignored) - draft.handled))
+
+
+def _plan(request: Request, fixed: Mapping[str, int], answer_now: bool) -> Plan:
     api, backend, policy = request.api, request.backend, request.policy
     draft = _draft_of(request)
     _normalise(draft)
@@ -113,7 +137,9 @@ def _fit(draft: Draft, route: Api) -> str | None:
         draft.backend.check(draft.body)
     if draft.backend.decodes_images:
         checking.check(draft)
-    return None if draft.api.raw_prompt else fitting.fit_template(draft)
+    if draft.api.raw_prompt:  # By the chat route, its one message is the whole prompt.
+        return None if route.raw_prompt else draft.body["messages"][0]["content"]
+    return fitting.fit_template(draft)
 
 
 def _normalise(draft: Draft) -> None:

@@ -1,20 +1,12 @@
 """How many tokens a request's prompt has: counted with the model's tokenizer, or estimated."""
 
 import re
-import threading
-from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
-
-import structlog
+from typing import NamedTuple
 
 from sampleguard.codec import Json, as_objects, as_text, encode
+from sampleguard.models.tokenizer import load
 from sampleguard.sampling.conversation import parts
-
-if TYPE_CHECKING:
-    from tokenizers import CompiledTokenizer
-
-log = structlog.get_logger()
 
 _MOST_TOKENIZED = 2 << 20
 """In characters. Tokenizing takes time and memory, so any more text is estimated."""
@@ -27,7 +19,6 @@ _CJK = "\u3040-\u30ff\u4e00-\u9fff"
 # token can hold a long run of them.
 _PIECE = re.compile(rf"[{_CJK}]{{1,6}}|\d{{1,3}}|[^\W\d_][^\s!-&(-@\[-`{{-~{_CJK}]{{0,31}}")
 _IMAGE_DATA = re.compile(r'data:image/[^",]{0,100},[^"]*')
-_loading = threading.Lock()
 
 
 class Count(NamedTuple):
@@ -60,7 +51,7 @@ def count(body: Json, prompt: str | None, tokenizer: Path | None) -> Count:
         text = as_text(given)
 
     counted = 0
-    if tokenizer and (loaded := _tokenizer(tokenizer)):
+    if tokenizer and (loaded := load(tokenizer)):
         encoding = loaded.encode(text[:_MOST_TOKENIZED], add_special_tokens=False)
         counted, text = len(encoding.ids), text[_MOST_TOKENIZED:]
     fewest = _fewest_tokens(text)
@@ -81,32 +72,3 @@ def _fewest_tokens(text: str) -> int:
     # In slices, because a search lets no other thread run.
     pieces = sum(len(_PIECE.findall(text, at, at + _SLICE)) for at in range(0, len(text), _SLICE))
     return pieces * 9 // 10  # A few tokens do span two words.
-
-
-def _tokenizer(path: Path) -> "CompiledTokenizer | None":
-    try:
-        status = path.stat()
-        version = (status.st_mtime_ns, status.st_size)
-    except OSError:
-        version = None
-    with _loading:
-        return _load(path, version)
-
-
-@lru_cache(8)
-def _load(path: Path, version: tuple[int, int] | None) -> "CompiledTokenizer | None":
-    """`version` is only part of the cache's key, so that a file that changes is read again."""
-    try:
-        from tokenizers import CompiledTokenizer, Tokenizer  # noqa: F401  # It is new in 1.0.
-    except ImportError:
-        log.info("tokens are estimated; install sampleguard[tokenizers] to count them")
-        return None
-    try:
-        tokenizer = Tokenizer.from_file(path)
-        tokenizer.truncation = tokenizer.padding = None
-        return tokenizer.compile()
-    except (OSError, ValueError) as error:
-        log.warning(
-            "tokens are estimated; the tokenizer is unreadable", file=str(path), cause=str(error)
-        )
-        return None

@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from sampleguard.apis import Api
 from sampleguard.backends import Backend
-from sampleguard.backends.fields import ANYTHING, POSITIVE
+from sampleguard.backends.fields import ANYTHING, NEUTRAL, POSITIVE
 from sampleguard.errors import refusal
-from sampleguard.models.profile import Profile
+from sampleguard.models.profile import FROM_SERVER, Profile
 from sampleguard.policy import Policy
 from sampleguard.policy.schema import Rules, Values
 from sampleguard.sampling.draft import Draft, show
@@ -24,7 +24,6 @@ NUMBERS = tuple(name for name in Values.model_fields if name != "seed")
 _DECIDERS = frozenset(name for field in (*NUMBERS, "do_sample") for name in SPELLINGS[field])
 _FILTERS = ("temperature", "top_p", "top_k", "min_p")
 _PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
-_NEUTRAL = {"min_p": 0, "presence_penalty": 0, "frequency_penalty": 0, "repetition_penalty": 1}
 _MEANS_OFF = {"top_k": (0, -1), "max_tokens": (-1,)}
 _HIGHEST_SEED = 2**31 - 1
 
@@ -39,8 +38,8 @@ class Sampling(Struct, frozen=True):
     """The caller or the policy chose a seed, so the same request should give the same reply."""
 
     def limit(self, backend: Backend) -> int | None:
-        limit = self.values.get("max_tokens")
-        return backend.default_limit if limit is None else int(limit)
+        limit = self.values.get("max_tokens", backend.hidden_defaults.get("max_tokens"))
+        return None if limit is None else int(limit)
 
     def reproducible(self, policy: Policy) -> str | None:
         return policy.settings.reproducible if self.greedy or self.chosen_seed else None
@@ -95,6 +94,8 @@ def _settle_numbers(
         needless = _PENALTIES + (_FILTERS if greedy else ())  # Penalties distort JSON and digits.
     chosen = {f: pair for f, pair in chosen.items() if pair[1] != "default" or f not in needless}
     if greedy:
+        for field in (f for f in _FILTERS if f in draft.asked and chosen[f][1] != "forced"):
+            _report(draft, field)
         chosen |= {field: (value, "greedy") for field, value in backend.greedy.items()}
         if 0 <= values.get("top_p", 1) < POSITIVE.low:
             chosen["top_p"] = (1, "greedy")
@@ -108,6 +109,16 @@ def _settle_numbers(
         if (written := _write_number(draft, field, value, reason)) is not None:
             sent[field] = written
     return draft, MappingProxyType(sent), greedy
+
+
+def in_effect(draft: Draft, sampling: Sampling, *, thinks: bool | None) -> set[str]:
+    """The fields whose values change the reply from what the server would do unasked."""
+    idle, forced = NEUTRAL | draft.profile.own_defaults, draft.policy.rules(thinks=thinks).force
+    found = {field for field, value in sampling.values.items() if value != idle.get(field)}
+    found |= {"seed"} if sampling.chosen_seed else set()
+    found -= {*_FILTERS, "seed"} if sampling.greedy else set()
+    theirs = {f for f in found if draft.profile.sources.get(f"defaults.{f}") == FROM_SERVER}
+    return found - (theirs - draft.asked.keys() - forced.given.keys())
 
 
 def derived_seed(seed: int, choice: int = 0) -> int:
@@ -168,12 +179,18 @@ def _usable(draft: Draft, field: str, value: float) -> bool:
     return taken and field not in draft.ignored_fields
 
 
+def _report(draft: Draft, field: str) -> None:
+    """Tell the caller that its value has no effect, unless it asks for none, or for greedy."""
+    asked, idle = draft.asked.get(field), (NEUTRAL.get(field), *_MEANS_OFF.get(field, ()))
+    if asked and asked.value not in idle and not is_greedy({field: asked.value}):
+        draft.ignored.append(asked.spelling)
+
+
 def _write_number(draft: Draft, field: str, value: float, reason: str) -> float | None:
     backend, asked = draft.backend, draft.asked.get(field)
     name = asked.spelling if asked else field
     if field in draft.ignored_fields:
-        if asked and asked.value != _NEUTRAL.get(field) and not is_greedy({field: asked.value}):
-            draft.ignored.append(name)
+        _report(draft, field)
         return None
     taken = backend.ranges.get(field, ANYTHING)
     sent: float | None = value
@@ -197,9 +214,11 @@ def _settle_seed(
         seed, reason = rules.defaults.seed, "default"
     chosen = seed is not None
 
+    # A caller who asks for greedy decoding does not expect its seed to matter.
+    void = greedy and not is_greedy({field: each.value for field, each in draft.asked.items()})
+    if asked and asked.value != -1 and (void or "seed" in draft.ignored_fields):
+        draft.ignored.append(asked.spelling)
     if "seed" in draft.ignored_fields:
-        if asked and asked.value != -1:
-            draft.ignored.append(asked.spelling)
         return None, chosen
 
     wanted = draft.policy.settings.random_seed

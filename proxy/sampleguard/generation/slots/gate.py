@@ -3,7 +3,7 @@
 from sampleguard.errors import ApiError
 from sampleguard.generation.middleware import Facts
 from sampleguard.generation.planning import tokens_in
-from sampleguard.sampling import Plan
+from sampleguard.sampling import Plan, fields
 from sampleguard.upstream.served import ServedModel
 from sampleguard.watch.findings import OF_SAMPLING
 
@@ -25,10 +25,14 @@ async def admit(model: ServedModel, plan: Plan, facts: Facts) -> None:
         )
         raise ApiError(503, message, code="model_broken")
     model.asked_to_sample |= not plan.sampling.greedy
+    unseeded = plan.route.raw_prompt and "seed" in plan.request.backend.apis[plan.route.name]
+    if unseeded and not plan.sampling.greedy:  # Even if none was sent: every reply is the same.
+        facts.ignored = tuple(dict.fromkeys([*facts.ignored, "seed"]))
     dead = {field for finding in load.findings.all() for field in finding.ignored_fields}
     dead |= OF_SAMPLING if load.cannot_sample else set()
     if dead and plan.reproducible != "pinned":
         asked = () if plan.sampling.greedy else sorted(dead)
-        given = (field for field in asked if plan.request.body.get(field) is not None)
+        values = fields.read(plan.request.body)
+        given = (values[field].spelling for field in asked if field in values)
         facts.ignored = tuple(dict.fromkeys([*facts.ignored, *given]))
         facts.seed_works &= "seed" not in dead
