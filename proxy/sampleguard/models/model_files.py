@@ -50,7 +50,7 @@ class ModelFiles:
 
     @property
     def samples(self) -> bool:
-        return (self.config or {}).get("do_sample") is True
+        return (self.config or {}).get("do_sample") is True or CONFIG in self.damage  # Not known.
 
 
 def valid_values(given: Json, fields: Iterable[str], origin: str) -> tuple[Json, list[str]]:

@@ -97,9 +97,7 @@ def make_profile(
         names = [*told.names, files.name, model, *told.families]
         documents = library.documents_for(model, names)
     has_entry = bool(folders and folders.as_written(model))
-    samples = not (
-        backend.needs_do_sample and files and not files.samples and CONFIG not in files.damage
-    )
+    samples = not (backend.needs_do_sample and files and not files.samples)
     if not samples:
         by_hand = model_files.how_to_sample(folder, backend.reload_command(model))
         by_doctor = f"{model_files.CANNOT_SAMPLE} `sampleguard doctor --cure` adds it."
@@ -115,9 +113,7 @@ def make_profile(
     if told.sees_images is not None:
         sources["images"] = FROM_SERVER
 
-    bos = None
-    if files and files.tokenizer and "seed" in backend.apis["completions"]:  # Only then is it used.
-        bos = tokenizer.adds_bos(files.tokenizer, files.bos_token)
+    bos = tokenizer.adds_bos(files) if files and "seed" in backend.apis["completions"] else None
     layers = _layers(library, documents, told, files, template, bos, warnings)
     policy = _resolve(layers)
     if advice := backend.parser_advice(model, policy.settings.tool_calls):

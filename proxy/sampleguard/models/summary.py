@@ -73,10 +73,8 @@ def settings(profile: Profile, backend: Backend) -> list[Setting]:
         rules = getattr(policy, mode)
         sent = rules.defaults.given | rules.force.given
         greedy = sent.get("temperature") == 0 or sent.get("top_k") == 1
-        replaced = field in sent or (
-            field in rules.clamp.given if field == "max_tokens" else greedy
-        )
-        if not replaced and value != NEUTRAL.get(field):
+        unused = field in rules.clamp.given if field == "max_tokens" else greedy
+        if field not in sent and not unused and value != NEUTRAL.get(field):
             hidden = Setting(field, "default", str(value), "", "built into the server")
             found.setdefault(hidden, []).append(modes[mode])
     return [

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from sampleguard.models.model_files import ModelFiles
+
 if TYPE_CHECKING:
     from tokenizers import CompiledTokenizer
 
@@ -14,14 +16,14 @@ log = structlog.get_logger()
 _loading = threading.Lock()
 
 
-def adds_bos(path: Path, bos_token: str) -> bool | None:
-    """None if it is unreadable, or adds anything else to a text."""
-    if not (loaded := load(path)):
+def adds_bos(files: ModelFiles) -> bool | None:
+    """None if there is no readable tokenizer, or it adds anything else to a text."""
+    if not (loaded := files.tokenizer and load(files.tokenizer)):
         return None
     plain, ids = (loaded.encode("a", add_special_tokens=add).ids for add in (False, True))
     if ids == plain:
         return False
-    return True if ids == [loaded.token_to_id(bos_token), *plain] else None
+    return True if ids == [loaded.token_to_id(files.bos_token), *plain] else None
 
 
 def load(path: Path) -> "CompiledTokenizer | None":

@@ -23,15 +23,12 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
     seed, limit (0 for none) and budget, and `answer_now` turns its thinking off.
     """
     plan = _plan(request.for_server(), fixed, answer_now)
-    if plan.relayed:
-        with suppress(ApiError):  # What chat would refuse, or partly ignore, stays relayed.
-            if _loses_a_value(plan):
-                chat = _plan(
-                    replace(request, always_translate=True).for_server(), fixed, answer_now
-                )
-                form = chat.request.translation
-                if form and not form.ignored and set(chat.ignored) <= set(plan.ignored):
-                    return chat
+    with suppress(ApiError):  # What chat would refuse, or partly ignore, stays relayed.
+        if plan.relayed and _loses_a_value(plan):
+            chat = _plan(replace(request, always_translate=True).for_server(), fixed, answer_now)
+            form = chat.request.translation
+            if form and not form.ignored and set(chat.ignored) <= set(plan.ignored):
+                return chat
     return plan
 
 
