@@ -227,7 +227,7 @@ async def test_a_body_counts_while_its_generation_is_drained(pair, log):
 
 async def test_a_reply_that_is_held_counts(pair):
     gate = asyncio.Event()
-    reply = stream(*[chunk(content="word " * 2000)] * 200, gate, chunk("stop"), DONE)
+    reply = stream(*[chunk(content="1234 " * 2000)] * 200, gate, chunk("stop"), DONE)
     _, caller = await pair(script=lambda _: reply, max_total_body_mib=5)
     first = asyncio.create_task(caller.chat(stop="never"))
     await until(lambda: caller.proxy._bodies._held[True] > 4 * MIB)

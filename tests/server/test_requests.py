@@ -116,7 +116,11 @@ async def test_what_client_libraries_send_is_answered_and_unloads_nothing(
     else:
         answer = await caller.post(sent["path"], sent["json"] | {"model": model}, headers=headers)
     assert upstream.openarc.loaded == [model]
-    if sent["path"].endswith("/completions"):
+    wanted = (sent["json"] or {}).get("response_format") or {}
+    if wanted.get("json_schema", {}).get("strict"):
+        assert (answer.status, len(upstream.bodies)) == (422, 3)
+        assert answer.error["message"].endswith("Twelve.")
+    elif sent["path"].endswith("/completions"):
         assert answer.status == 200, answer.error
         assert answer.content.endswith("Twelve.")
     elif sent["json"]:
