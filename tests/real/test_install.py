@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.callers import Caller
 from tests.support.data import ROOT
+from tests.support.models import healthy
 from tests.support.programs import serving
 
 pytestmark = pytest.mark.real
@@ -35,7 +36,8 @@ async def test_the_wheel_serves_with_its_policies_and_without_openvino(tmp_path,
     installed = await asyncio.to_thread(install, tmp_path)
     assert "openvino" not in installed
     assert "tokenizers==" in installed  # An estimate lets far too long a prompt pass.
-    upstream, command = await server("openarc", ["gemma4-31b"]), tmp_path / "env/bin/sampleguard"
+    upstream = await server("openarc", ["gemma4-31b"], healthy)
+    command = tmp_path / "env/bin/sampleguard"
     with serving(upstream.url, command=[command], cwd=tmp_path) as proxy:
         await Caller(session, proxy.url, "gemma4-31b").chat()
     assert upstream.bodies[0]["top_k"] == 64
