@@ -95,7 +95,7 @@ async def test_prometheus_points_at_the_frozen_one_and_fills_every_panel(pair, n
     _, healthy = await pair(script=with_mishaps(models.healthy), no_canary=False, policy=retries)
     _, frozen = await pair(script=with_mishaps(models.always_greedy), no_canary=False)
     front, query, queries = nginx(healthy, frozen), prometheus(healthy, frozen), panel_queries()
-    assert len(queries) == 20
+    assert len(queries) == 21
 
     empty = set(queries) - {("Findings", "B"), ("Findings", "C"), ("Servers", "B")}  # None is dead.
     idle = ("Running and waiting", "Model reloads", "Wrong output, by model")
