@@ -38,6 +38,7 @@ class GenAI(Backend):
     takes_n = False
     takes_null = False
 
+    bakes_template = True
     skips_special_tokens = True
     says_length = False
 

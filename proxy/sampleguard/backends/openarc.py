@@ -85,6 +85,7 @@ class OpenArc(GenAI):
     takes_null = True
     hidden_defaults = {"top_k": 50, "max_tokens": 16384}
     renders_as = "flattened"
+    bakes_template = False
     decodes_images = True
     checks_context = False
     needs_do_sample = True

@@ -13,6 +13,8 @@ class Prompts:
     """The key under which it reads the reasoning of past turns."""
     renders_as: Literal["transformers", "flattened", "its own"] = "transformers"
     """How messages reach the chat template: see sampling/conversation/rendering.py. """
+    bakes_template: bool = False
+    """It uses the template that was converted with the tokenizer, and not the folder's file."""
     turns_thinking_on: bool = False
     templates_raw_prompts: bool = False
     """It puts a raw prompt in the chat template too."""

@@ -203,6 +203,6 @@ def _conclude(load: Load, subject: Subject) -> tuple[list[str], list[str]]:
             load.passive.clear(kind, seeded=seeded)
     # This run settles a suspicion that arose during it, if both or neither used seeds.
     if schedule.due == math.inf or schedule.seeded == seeded:
-        unsettled = found or any(each.check for each in load.findings.all())
+        unsettled = found or any(each.check in load.canary.tested for each in load.findings.all())
         schedule.due, schedule.seeded = now + RECHECK if unsettled else schedule.routine, None
     return found, refuted

@@ -13,6 +13,7 @@ from typing import Literal, TypeAlias
 from sampleguard.checks.output import as_dead, ended_at_once, noise_in
 from sampleguard.checks.subject import Probed, Result, Subject, chat
 from sampleguard.errors import ApiError
+from sampleguard.sampling import Request
 from sampleguard.watch.findings import Finding
 
 Form: TypeAlias = Literal["raw", "chat"]
@@ -23,7 +24,7 @@ _TOKENS: dict[Form, int] = {"raw": 24, "chat": 64}
 # A penalty covers the prompt on some servers, and a model's own files may set one.
 _GREEDY = {"temperature": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 # Each is one token in the usual vocabularies, and none is part of another.
-_WORDS = """apple river stone candle window tiger garden pencil cloud bridge silver forest butter
+WORDS = """apple river stone candle window tiger garden pencil cloud bridge silver forest butter
 engine island mirror rabbit thunder bottle castle dragon flower guitar hammer jacket kitchen lemon
 monkey needle ocean pepper queen rocket saddle table uncle valley wallet yellow basket coffee desert
 eagle finger ghost honey jungle knife ladder magnet orange piano salad temple violin winter animal
@@ -69,6 +70,12 @@ async def long(subject: Subject) -> Result:
     return replace(result, evidence=f"up to {worked:,} tokens")
 
 
+def room_of(request: Request) -> int | None:
+    """The longest prompt that a probe may have, if that is known."""
+    limits = request.policy.settings.context, request.backend.listing(request.model).longest_prompt
+    return min((each - max(_TOKENS.values()) for each in limits if each), default=None)
+
+
 def doubling(top: int) -> list[int]:
     """The lengths at which to look for a fault of long prompts."""
     return [*(1 << power for power in range(8, (top - 1).bit_length())), top]
@@ -89,11 +96,7 @@ class _Test:
     """What its short prompts cost shows how much filler a long one needs."""
 
     def __init__(self, subject: Subject) -> None:
-        request, self._subject = subject.request, subject
-        listing = request.backend.listing(request.model)
-        limits = filter(None, (request.policy.settings.context, listing.longest_prompt))
-        self.room = min((each - max(_TOKENS.values()) for each in limits), default=None)
-        """The longest prompt that it will send."""
+        self._subject, self.room = subject, room_of(subject.request)
         self._overhead: dict[Form, int] = {}
         self._tokens_a_piece = 1.0
 
@@ -148,9 +151,9 @@ class _Test:
         return Result("inconclusive", seen, suspicion if max(len(raw), len(chats)) > 1 else None)
 
     async def _attempt(self, form: Form, tokens: int) -> _Attempt:
-        words = random.sample(_WORDS, GIVEN + WANTED)
+        words = random.sample(WORDS, GIVEN + WANTED)
         spare = min(tokens, self.room or tokens) - self._overhead.get(form, 0)
-        text = f"The list: {' '.join(words)}.\n\n{_filler(spare / self._tokens_a_piece)}"
+        text = f"The list: {' '.join(words)}.\n\n{filler(spare / self._tokens_a_piece)}"
         start = " ".join(words[:GIVEN])
         fields = {"prompt": f"{text}The list: {start}"}
         if form == "chat":
@@ -168,7 +171,7 @@ class _Test:
         return _Attempt(form, probed, counted or tokens or 100, apart, joined)
 
 
-def _filler(pieces: float) -> str:
+def filler(pieces: float) -> str:
     sentences: list[str] = []
     while True:
         sentence = " ".join(map(random.choice, _FILLER))

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 from sampleguard.apis import COMPLETIONS
@@ -69,6 +70,8 @@ class Subject:
     """Whether a probe that stands for a caller's sampled request gets a seed."""
     lengths: Sequence[int] = ()
     """In tokens and in rising order, the long prompts with which it is to be tested."""
+    other_export: Path | None = None
+    """Of the same model, to compare it with."""
     say: Callable[[str], None] = lambda progress: None
     bare: "Subject | None" = None
     """For one that is behind the proxy, the same model without it."""

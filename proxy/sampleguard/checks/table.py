@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from sampleguard.backends import genai
-from sampleguard.checks import fields, output, recall, sampling
+from sampleguard.checks import export, fields, output, recall, reference, sampling
 from sampleguard.checks.subject import Decided, Result, Subject
 from sampleguard.errors import ApiError
 from sampleguard.watch.findings import Finding
@@ -27,6 +27,8 @@ class Check:
     """If it is broken behind the proxy, the doctor exits with 1."""
     of_model: bool = False
     """The proxy has no part in the answer, so the doctor runs it once."""
+    needs: tuple[str, ...] = ()
+    """The checks whose results it reads."""
     applies: Callable[[Subject], object] = lambda subject: True
 
     async def run(self, subject: Subject) -> Result:
@@ -39,7 +41,8 @@ class Check:
             evidence = f"The check {self.name} is broken: {result.evidence}."
             result.finding = Finding(self.finds[0], "confirmed", evidence)
         if result.finding:
-            result.finding.check, result.finding.remedy = self.name, self.remedy
+            result.finding.check = self.name
+            result.finding.remedy = result.finding.remedy or self.remedy
         subject.results[self.name] = result
         return result
 
@@ -57,25 +60,31 @@ class Check:
 
 
 _of_model = partial(Check, finds=("miscomputed", "degenerate"), decides=True, of_model=True)
+_of_sampling = partial(Check, needs=("temperature",))
 _TABLE = (
     _of_model("recall", recall.short, cheap=True),
-    _of_model("long_recall", recall.long, cheap=True, applies=lambda it: it.lengths),
+    _of_model(
+        "long_recall", recall.long, cheap=True, needs=("recall",), applies=lambda it: it.lengths
+    ),
     _of_model("sight", output.sight, applies=lambda it: it.request.profile.sees_images),
     Check("sane_output", output.sane_output, ("degenerate",), cheap=True, decides=True),
+    Check("export", export.export, ("bad_export",), of_model=True),
+    _of_model("reference", reference.reference),
     Check("randomness", sampling.randomness, ("frozen",), cheap=True, decides=True),
     Check("temperature", sampling.temperature, ("frozen",), decides=True),
-    Check("seed", sampling.seed, ("seed_ignored",), cheap=True, decides=True),
-    Check("top_k", sampling.top_k, decides=True),
-    Check("top_p", partial(sampling.narrows, "top_p", 1e-6), decides=True),
-    Check("min_p", partial(sampling.narrows, "min_p", 0.9999)),
+    _of_sampling("seed", sampling.seed, ("seed_ignored",), cheap=True, decides=True),
+    _of_sampling("top_k", sampling.top_k, decides=True),
+    _of_sampling("top_p", partial(sampling.narrows, "top_p", 1e-6), decides=True),
+    _of_sampling("min_p", partial(sampling.narrows, "min_p", 0.9999)),
     Check("presence_penalty", partial(sampling.changes, "presence_penalty", [-2, 2])),
     Check("frequency_penalty", partial(sampling.changes, "frequency_penalty", [-2, 2])),
     Check("repetition_penalty", partial(sampling.changes, "repetition_penalty", [2, 0.2])),
     Check("logit_bias", partial(sampling.changes, "logit_bias", [{"1000": 100}])),
+    Check("sampler", reference.sampler, decides=True, needs=("reference",)),
     Check("stop", fields.stop, decides=True),
     Check("n", fields.choices),
     Check("max_tokens", fields.max_tokens, decides=True),
-    Check("finish_reason", fields.finish_reason),
+    Check("finish_reason", fields.finish_reason, needs=("max_tokens",)),
     Check("streaming", fields.streaming),
     Check("drift", sampling.drift, ("greedy_drift",)),
     Check("greedy", sampling.greedy, decides=True),  # Last, as it may take an unknown server down.

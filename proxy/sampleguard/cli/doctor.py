@@ -17,6 +17,8 @@ def doctor(
     upstream_key: Annotated[str | None, Parameter(env_var="SAMPLEGUARD_UPSTREAM_KEY")] = None,
     json: bool = False,
     recall_tokens: int = RECALL_TOKENS,
+    check: list[str] = [],  # noqa: B006
+    reference: Path | None = None,
     cure: bool = False,
     write: bool = False,
 ) -> int:
@@ -42,6 +44,10 @@ def doctor(
         Print JSON in place of the table.
     recall_tokens
         The longest prompt with which the model's recall is tested.
+    check
+        Run only this check, and those that it needs. It may be given several times.
+    reference
+        Another export of the same model, such as the int8 one, to compare the server's text with.
     cure
         Look for the settings that cure wrong output. On OpenArc this loads the model again.
     write
@@ -57,6 +63,8 @@ def doctor(
         raise SetupError(f"--recall-tokens must be from 64 to {1 << 20}, not {recall_tokens}")
     if write and not cure:
         raise SetupError("--write goes with --cure")
+    if cure and (check or reference):
+        raise SetupError("--cure chooses its own checks, so it takes no --check or --reference")
     settings = Settings(
         upstream=upstream,
         backend=backend,
@@ -68,7 +76,8 @@ def doctor(
         cured = process.run(curing.cure(settings, model, recall_tokens, write=write), "critical")
         print(dumps(cured.as_json(), indent=2) if json else cured.as_text())
         return int(not cured.sound)
-    report = process.run(display.run_doctor(settings, model, recall_tokens), "critical")
+    run = display.run_doctor(settings, model, recall_tokens, only=check, other_export=reference)
+    report = process.run(run, "critical")
     if json:
         print(dumps(report.as_json(), indent=2))
     else:

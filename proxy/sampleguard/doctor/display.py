@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from importlib.metadata import version
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -18,11 +19,10 @@ from sampleguard.settings import Settings
 _COLOURS = {"works": "green", "broken": "bold red", "inconclusive": "yellow"}
 
 
-async def run_doctor(
-    settings: Settings, model: str | None, tokens: int, *, spare: bool = True
-) -> Report:
+async def run_doctor(settings: Settings, model: str | None, tokens: int, **options: Any) -> Report:
+    """The options are those of `examine`."""
     async with Core(settings, Library.load(settings.policies)) as core:
-        return await examine(core, model, tokens, say, spare=spare)
+        return await examine(core, model, tokens, say, **options)
 
 
 def say(progress: str) -> None:

@@ -1,7 +1,8 @@
 """Runs every check bare and behind the proxy, and says what to do about each failure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from sampleguard.apis import CHAT
 from sampleguard.backends import Backend
@@ -12,6 +13,7 @@ from sampleguard.codec import Json
 from sampleguard.core import Core
 from sampleguard.doctor.subject import Bare, Guarded
 from sampleguard.errors import ApiError, SetupError
+from sampleguard.models.export import check_comparable
 from sampleguard.sampling import Request
 from sampleguard.settings import Settings
 from sampleguard.watch.remedies import remedy
@@ -50,6 +52,7 @@ class Report:
                     "bare": check.bare.verdict,
                     "guarded": check.guarded.verdict,
                     "evidence": f"bare: {check.bare.evidence}; guarded: {check.guarded.evidence}",
+                    "measured": check.bare.measured | check.guarded.measured,
                     "remedy": check.remedy,
                 }
                 for check in self.checks
@@ -58,21 +61,37 @@ class Report:
 
 
 async def examine(
-    core: Core, model: str | None, tokens: int, say: Callable[[str], None], *, spare: bool = True
+    core: Core,
+    model: str | None,
+    tokens: int,
+    say: Callable[[str], None],
+    *,
+    spare: bool = True,
+    only: Sequence[str] = (),
+    other_export: Path | None = None,
 ) -> Report:
     """`say` is told of each check as it starts. Raises SetupError if there is nothing to test."""
+    if unknown := [name for name in only if name not in CHECKS]:
+        raise SetupError(f"there is no check {unknown[0]!r}; there are {', '.join(CHECKS)}")
     request, send = await reach(core, model), core.pipeline.probe
-    plain = Subject(request, send, lengths=doubling(tokens), say=say)
-    bare = Bare(request, send, spare=spare)
-    guarded = Guarded(request, send, bare=bare)
-    checks, rows = [check for check in CHECKS.values() if check.applies(plain)], []
+    if other_export:
+        check_comparable(request.profile.folder, other_export)
+    plain = Subject(request, send, lengths=doubling(tokens), other_export=other_export, say=say)
+    bare = Bare(request, send, say=say, spare=spare)
+    guarded = Guarded(request, send, say=say, bare=bare)
+    wanted = {*only, *(needed for name in only for needed in CHECKS[name].needs)} or {*CHECKS}
+    wanted |= {"reference"} if other_export else set()
+    checks, rows = [it for it in CHECKS.values() if it.name in wanted and it.applies(plain)], []
+    if not checks:
+        raise SetupError(f"the check {only[0]} does not apply to {request.model}")
     for at, check in enumerate(checks, 1):
         say(f"[{at}/{len(checks)}] {check.name}")
         if check.of_model:
             without = behind = await check.judge(plain)
-        elif at < len(checks):
+            bare.results[check.name] = guarded.results[check.name] = behind
+        elif check.name != "greedy":
             without, behind = await _run(check, bare), await _run_guarded(check, guarded)
-        else:  # The last is safe behind the proxy, if anywhere, so it goes there first.
+        else:  # It is safe behind the proxy, if anywhere, so it goes there first.
             behind, without = await _run_guarded(check, guarded), await _run(check, bare)
         advice = _remedy(core.settings, request, check.name, without, behind)
         rows.append(Row(check.name, without, behind, advice))

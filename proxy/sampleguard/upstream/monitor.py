@@ -147,7 +147,7 @@ class Monitor:
 
     async def close(self) -> None:
         loads = [each.load for each in (*self.models.values(), *self._unlisted_models.values())]
-        await cancel_all([self._looking, *(load.making for load in loads)])
+        await cancel_all([self._looking, *(t for it in loads for t in (it.making, it.inspecting))])
 
     async def _look(self) -> Backend | ApiError:
         known, identifier = self.backend, self._identifier

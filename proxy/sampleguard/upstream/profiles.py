@@ -11,16 +11,20 @@ import math
 import time
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import structlog
 
 from sampleguard.backends import Answer, Backend
+from sampleguard.child import ChildFailed
+from sampleguard.models.export import faults_in, is_export
 from sampleguard.models.folders import Folders
 from sampleguard.models.profile import Profile, by_name, make_profile
 from sampleguard.policy.library import Library, Policies
 from sampleguard.upstream.client import TRANSPORT_ERRORS, Client
 from sampleguard.upstream.monitor import Monitor
 from sampleguard.upstream.served import UNKNOWN, Load, ServedModel
+from sampleguard.watch.findings import Finding
 
 log = structlog.get_logger()
 
@@ -129,6 +133,8 @@ class Profiles:
                 fails_at_f16 = profile.policy.settings.fails_at_f16
                 load.findings.caution(backend.cautions(name, fails_at_f16=fails_at_f16))
                 _log(model, profile)
+                if not load.inspecting and load.is_for_chat and profile.folder:
+                    load.inspecting = asyncio.create_task(_inspect(load, profile.folder))
         return profile
 
     async def _ask(self, backend: Backend, model: str) -> Answer:
@@ -137,6 +143,17 @@ class Profiles:
         with contextlib.suppress(*TRANSPORT_ERRORS):
             return await self._client.ask_json(question.path, question.body)
         return Answer(502)
+
+
+async def _inspect(load: Load, folder: Path) -> None:
+    with contextlib.suppress(ChildFailed, OSError):
+        if not await asyncio.to_thread(is_export, folder):
+            return
+        evidence, remedy = await faults_in(folder, uses_baked_template=load.backend.bakes_template)
+        if evidence:
+            load.findings.report(
+                Finding("bad_export", "confirmed", evidence, check="export", remedy=remedy)
+            )
 
 
 def _log(model: ServedModel, profile: Profile) -> None:

@@ -96,6 +96,8 @@ class Load:
         self.profile: Profile | None = None
         """The latest that was made. The policies may have changed since."""
         self.making: asyncio.Task[Profile] | None = None
+        self.inspecting: asyncio.Task[None] | None = None
+        """The look at its files for the faults of an export."""
         self.made_with: Library | None = None
         self.make_again_at = math.inf
         self.was_dropped = self.links_tried = self.samples = False
@@ -225,8 +227,8 @@ class ServedModel:
 
     def _end_load(self, why: str) -> None:
         self.load.findings.clear_all(why)
-        if self.load.canary.task:
-            self.load.canary.task.cancel()
+        for task in filter(None, (self.load.canary.task, self.load.inspecting)):
+            task.cancel()
 
 
 def reloaded() -> ApiError:

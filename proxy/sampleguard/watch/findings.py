@@ -58,7 +58,7 @@ class Finding:
 
     @property
     def severity(self) -> str:
-        critical = self.level == "confirmed" and self.kind != "greedy_drift"
+        critical = self.level == "confirmed" and self.kind not in ("greedy_drift", "bad_export")
         return "critical" if critical else "warning"
 
 

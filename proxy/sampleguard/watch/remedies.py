@@ -74,6 +74,8 @@ def remedy(
         steps.append(usual.replace("{model}", shlex.quote(model)))
     elif symptom != "no_spaces":
         steps.append(_cure(settings, backend, model, finding))
+    if finding.kind == "bad_export":
+        steps[-1] += reminder
     if finding.kind in ("model_unloaded", "stalled") and backend.load_path:
         steps[-1] += reminder
         if not settings.reload_unloaded:
