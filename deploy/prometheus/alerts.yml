@@ -44,6 +44,12 @@ groups:
         annotations:
           summary: "{{ $labels.model }} on {{ $labels.instance }} varies its greedy replies."
           runbook: docs/monitoring.md#sampleguardgreedydrift
+      - alert: SampleguardBadExport
+        expr: sampleguard_finding{kind="bad_export", level="confirmed"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} was exported wrongly."
+          runbook: docs/monitoring.md#sampleguardbadexport
       - alert: SampleguardSuspicion
         expr: sampleguard_finding{level="suspected"} == 1
         for: 15m  # The canary may wait 10 minutes for its budget before it settles one.

@@ -85,6 +85,9 @@ FAULTS = {
     **{name: ignoring(name) for name in ("temperature", "top_k", "top_p", "min_p", *SHAPING)},
     **{name: ignoring(name) for name in ("stop", "n", "max_tokens")},
 }
+NEED_A_FOLDER = ("export", "reference", "sampler")
+"""tests/real/test_reference.py has their faults."""
+SCRIPTED = [name for name in CHECKS if name not in NEED_A_FOLDER]
 # A fault in the first leaves the others no way to pass.
 FOLLOW = {"temperature": {"greedy"}, "sane_output": {"sight"}}
 
@@ -97,10 +100,11 @@ async def bare_verdicts(server, script):
 
 
 async def test_every_check_works_on_a_sound_server(server):
-    assert await bare_verdicts(server, sound) == dict.fromkeys(CHECKS, "works")
+    expected = dict.fromkeys(SCRIPTED, "works") | dict.fromkeys(NEED_A_FOLDER, "inconclusive")
+    assert await bare_verdicts(server, sound) == expected
 
 
-@pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.parametrize("name", SCRIPTED)
 async def test_a_check_is_broken_by_its_own_fault_and_by_no_other(server, name):
     verdicts = await bare_verdicts(server, FAULTS[name])
     broken = {each for each, verdict in verdicts.items() if verdict == "broken"}

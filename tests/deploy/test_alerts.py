@@ -41,6 +41,7 @@ FIRING = [
     ("SampleguardModelUnloaded", "critical", 10, finding("model_unloaded")),
     ("SampleguardStalled", "critical", 10, finding("stalled")),
     ("SampleguardGreedyDrift", "warning", 10, finding("greedy_drift")),
+    ("SampleguardBadExport", "warning", 10, finding("bad_export")),
     *(("SampleguardSuspicion", "warning", 25, finding(kind, "suspected")) for kind in KINDS),
     ("SampleguardServerDown", "critical", 12, {"sampleguard_upstream_up": FALLS}),
     ("SampleguardDown", "critical", 12, {'up{job="sampleguard"}': FALLS}),

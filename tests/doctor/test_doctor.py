@@ -81,3 +81,11 @@ async def test_it_exits_with_2_and_one_line_when_it_cannot_run(server):
         result = await command("doctor", "--upstream", *flags)
         assert (result.returncode, result.stderr.count("\n"), result.stdout) == (2, 1, "")
         assert cause in result.stderr
+
+
+async def test_check_runs_only_those_named_and_what_they_need(server):
+    upstream = await server(script=models.healthy)
+    _, checks = await examine(upstream, "--check", "seed", "--check", "sampler")
+    assert checks == {"temperature": WORKS, "seed": WORKS, "reference": UNSURE, "sampler": UNSURE}
+    result = await command("doctor", "--upstream", upstream.url, "--check", "sampling")
+    assert (result.returncode, "there is no check 'sampling'" in result.stderr) == (2, True)

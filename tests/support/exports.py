@@ -8,6 +8,7 @@ import numpy as np
 
 from sampleguard.demo import model as smollm2
 from sampleguard.demo.bare import BareServer
+from tests.support.servers import document
 
 
 def export(folder, alter=None):
@@ -36,7 +37,7 @@ def damaged(folder, target, constant, change):
     """A copy of an optimum export, in which `change` has had the constant of that name."""
     weights = copy_of(folder, target) / "openvino_model.bin"
     data = bytearray(weights.read_bytes())
-    pattern = rf'name="[^"]*{constant}" type="Const".*?element_type="f(\d+)".*?offset="(\d+)" size="(\d+)"'
+    pattern = rf'{constant}" type="Const".*?element_type="f(\d+)".*?offset="(\d+)" size="(\d+)"'
     xml = (folder / "openvino_model.xml").read_text()
     bits, start, size = map(int, re.search(pattern, xml, re.DOTALL).groups())
     values = np.frombuffer(data, f"float{bits}", size * 8 // bits, start)
@@ -58,3 +59,10 @@ class Altering:
 
 def serve(engine, name, alter=dict):
     return BareServer(Altering(engine, alter), name).running()
+
+
+def as_reply(body, text, usage):
+    """What a pipeline wrote, for a stand-in server to send."""
+    choice = {"text": text} if "prompt" in body else {"message": {"content": text}}
+    counts = {"prompt_tokens": usage.prompt, "completion_tokens": usage.completion}
+    return document({"choices": [choice | {"index": 0, "finish_reason": "stop"}], "usage": counts})

@@ -9,8 +9,7 @@ from sampleguard.reference.fitting import Sample
 from sampleguard.reference.model import Model, UnknownInput
 from sampleguard.reference.reading import Reader
 
-# A reply's bytes do not say where its tokens ended. Of those that fit, the longest is taken that
-# lies within this margin: a near tie for greedy text, and any likely draw for sampled text.
+# The margins within which a token may have been chosen: a near tie, or any likely draw.
 _GREEDY_SLACK, _SAMPLED_SLACK = 0.25, 12
 
 

@@ -1,5 +1,6 @@
 """An export's language model, on the CPU at full precision."""
 
+from collections import deque
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -45,12 +46,13 @@ class Model:
         self._takes_pieces = not any("conv" in each.name for each in self._request.query_state())
         self._length = 0
 
-    def start(self, prompt: list[int]) -> Array:
-        """Returns the logits for the token after it."""
+    def start(self, tokens: list[int], kept: int = 1) -> deque[Array]:
+        """Begins a new text. Returns the logits that follow each of its last `kept` tokens."""
         self._request.reset_state()
-        self._length, piece = 0, _PIECE if self._takes_pieces else len(prompt)
-        for at in range(0, len(prompt), piece):
-            logits = self.feed(prompt[at : at + piece])
+        self._length, piece = 0, _PIECE if self._takes_pieces else len(tokens)
+        logits = deque[Array](maxlen=kept)
+        for at in range(0, len(tokens), piece):
+            logits.extend(self.feed(tokens[at : at + piece])[-kept:])
         return logits
 
     def feed(self, tokens: list[int]) -> Array:
@@ -68,7 +70,4 @@ class Model:
             "token_type_ids": np.zeros_like(ids),
             "beam_idx": np.zeros(1, np.int32),
         }
-        outputs = self._request.infer(
-            {name: values[name] for name in self._inputs}, share_outputs=True
-        )
-        return np.array(outputs["logits"][0, -1])
+        return np.asarray(self._request.infer({it: values[it] for it in self._inputs})["logits"][0])
