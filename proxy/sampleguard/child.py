@@ -20,6 +20,7 @@ async def ask_child(module: str, request: Json) -> Json:
     finally:
         if process.returncode is None:
             process.kill()
+            await process.wait()
     # A library may have printed something before the answer.
     if (reply := decode_object(output.rpartition(b"\n")[2])) is not None:
         return reply

@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import contextlib
 import resource
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -93,6 +94,7 @@ async def verdicts(title, engine, folder, name, runs):
             began = time.monotonic()
             results.append(await CHECKS["reference"].run(Subject(*arguments)))
             seconds.append(time.monotonic() - began)
+            print(title, results[-1].verdict, results[-1].measured, file=sys.stderr)
     assert all(each.measured for each in results), [each.evidence for each in results]
     shares, count = (
         [each.measured["worse"] for each in results],
@@ -159,12 +161,12 @@ async def sampler(folder, runs, only):
                 subject = Guarded(*arguments, bare=Subject(*arguments))
                 subject.results["reference"] = Result("works", "")
                 results.append(await CHECKS["sampler"].run(subject))
+                print(hidden, results[-1].verdict, results[-1].evidence, file=sys.stderr)
         figures = [each.measured[name] for each in results]
         most_off = 0.15 if name == "temperature" else 0.01
         right = sum(each is not None and abs(each / true - 1) <= most_off for each in figures)
         broken = sum(each.verdict == "broken" for each in results)
         row(temperature, hidden or "top_k 50", f"{right} of {runs}", broken, figures)
-        print([each.evidence for each in results[:3]])
 
 
 async def quantised(folder, runs, only):

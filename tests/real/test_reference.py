@@ -62,7 +62,7 @@ async def test_a_sound_model_passes_and_a_halved_temperature_is_measured(
     def halves(body):
         return body | {"temperature": body.get("temperature", 1) / 2, "repetition_penalty": 1}
 
-    monkeypatch.setattr(reference, "_SAMPLED_TOKENS", 400)
+    monkeypatch.setattr(reference, "_SAMPLED_TOKENS", 600)
     rows = await examine(sound, "export", "sampler", alter=halves)
     assert [rows[name].guarded.verdict for name in rows] == ["works", "broken", "works"]
     assert rows["reference"].guarded.measured["agreement"] > 0.95

@@ -76,16 +76,20 @@ class Sample:
         edges = np.pad(ranked, ((0, 0), (0, 2)), constant_values=-1e3)
         within_k = _slope((ranked[rows, rank, None] - (edges[:, ks - 1] + edges[:, ks]) / 2) / 0.05)
 
-        def running_sums(temperature: float) -> tuple[Array, Array]:
-            """Of the tokens' weights, with the tail last, and the chosen token's own weight."""
-            beyond = (np.exp(np.minimum(tail / temperature, 50)) * tails[:, 1]).sum(axis=1)
-            weights = np.column_stack([np.exp(ranked / temperature), beyond])
-            return weights.cumsum(axis=1), weights[rows, rank]
+        # A chosen token from the tail is ranked last, though some of the tail comes before it.
+        ahead = tail > ranked[rows, rank, None]
 
-        sums, own = running_sums(1)  # A misread token is taken for a draw at this temperature.
+        def weigh(temperature: float) -> tuple[Array, Array, Array]:
+            """The running sums of all weights, the chosen token's weight, and those before it."""
+            beyond = np.exp(np.minimum(tail / temperature, 50)) * tails[:, 1]
+            weights = np.column_stack([np.exp(ranked / temperature), beyond.sum(axis=1)])
+            sums, own = weights.cumsum(axis=1), weights[rows, rank]
+            return sums, own, sums[rows, rank] - own + (beyond * ahead).sum(axis=1)
+
+        sums, own, _ = weigh(1)  # A misread token is taken for a draw at this temperature.
         misread, table = _NOISE * own / sums[:, -1] + 1e-7, []
-        for sums, own in map(running_sums, grid["temperature"]):
-            through, totals = sums[rows, rank], sums[:, ks - 1]
+        for sums, own, before in map(weigh, grid["temperature"]):
+            through, totals = before + own, sums[:, ks - 1]
             # The nucleus ends with the first token that reaches top_p. Shifting each row's shares
             # by its number lets one search find that in all of them.
             wanted = totals[:, :, None] * ps * (1 - 1e-9)
@@ -95,7 +99,7 @@ class Sample:
                 (wanted / sums[:, -1:, None] + shift[:, :, None]),
             )
             nucleus = np.where(ends % (_KEPT + 1) == _KEPT, wanted, sums.ravel()[ends])
-            share_before = ((through - own)[:, None] / totals)[:, :, None]
+            share_before = (before[:, None] / totals)[:, :, None]
             within_p = np.where(ps == 1, 1, _slope((ps - share_before) / (0.002 + 0.05 * (1 - ps))))
             chance = (own[:, None] * within_k)[:, :, None] * within_p
             chance /= np.maximum(nucleus, through[:, None, None])
