@@ -45,9 +45,12 @@ class Usage(Struct, frozen=True):
     prompt: int = 0
     completion: int = 0
     raw_json: Json = {}
+    cached: int = 0
+    """How many of the prompt's tokens the server had in its cache."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(self.prompt + other.prompt, self.completion + other.completion)
+        cached = self.cached + other.cached
+        return Usage(self.prompt + other.prompt, self.completion + other.completion, cached=cached)
 
 
 class Change(Struct, frozen=True):
