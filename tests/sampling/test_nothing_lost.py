@@ -129,6 +129,7 @@ async def test_the_page_shows_a_servers_hidden_default(server, proxy, kind, mode
 
 MESSAGES = "/v1/messages", {"messages": HI, "max_tokens": 50}
 RESPONSES = "/v1/responses", {"input": "Hi"}
+EDITS = {"context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}}
 PREFILL = [*HI, {"role": "assistant", "content": "There are"}]
 
 
@@ -142,14 +143,20 @@ PREFILL = [*HI, {"role": "assistant", "content": "There are"}]
         ("ollama", RESPONSES, "coder", {"stop": ["x"]}, {"stop": ["x"]}),
         ("llama.cpp", MESSAGES, "coder", {"seed": 7}, {"seed": 7}),
         ("llama.cpp", MESSAGES, "coder", {"min_p": 0}, {"min_p": 0}),  # Its own is 0.05.
+        ("vllm", RESPONSES, "coder", {"min_p": 0.1}, {"min_p": 0.1}),
+        ("llama.cpp", MESSAGES, "Qwen3.5-9B", EDITS, {"presence_penalty": 1.5}),
+        ("vllm", MESSAGES, "Qwen3.5-9B", EDITS, {"presence_penalty": 1.5}),
+        ("ollama", MESSAGES, "Qwen3.5-9B", EDITS, {"presence_penalty": 1.5}),
         # Nothing is lost.
+        ("vllm", RESPONSES, "Qwen3.5-9B", {}, None),
         ("vllm", MESSAGES, "coder", {"min_p": 0, "presence_penalty": 0}, None),
         ("llama.cpp", MESSAGES, "coder", {}, None),
         ("llama.cpp", RESPONSES, "Qwen3.5-9B", {"seed": 7}, None),
         ("llama.cpp", MESSAGES, "Qwen3.5-9B", {"temperature": 0, "seed": 7, "min_p": 0.1}, None),
         # Translation would refuse it, or ignore a part.
         ("llama.cpp", MESSAGES, "Qwen3.5-9B", {"messages": PREFILL}, None),
-        ("llama.cpp", MESSAGES, "Qwen3.5-9B", {"context_management": {"edits": []}}, None),
+        ("llama.cpp", MESSAGES, "Qwen3.5-9B", {"container": "c1", **EDITS}, None),
+        ("generic", MESSAGES, "coder", {"seed": 7, **EDITS}, None),
         ("vllm", MESSAGES, "coder", {"presence_penalty": 5}, None),
         ("ollama", MESSAGES, "Qwen3.5-9B", {"top_k": 5}, None),
         ("ollama", RESPONSES, "Qwen3.5-9B", {"previous_response_id": "resp_1"}, None),

@@ -137,6 +137,30 @@ def openarc_says(*tokens):
     return script
 
 
+def vllm_thinks(thought, answer):
+    """vLLM with a reasoning parser. With `include_reasoning: false` a grammar holds from the first
+    token, so the model cannot close its thinking, and the answer is left out as reasoning."""
+
+    def script(body):
+        message = {"reasoning": thought, "content": answer}
+        if body.get("include_reasoning") is False:
+            grammar = body.keys() & {"response_format", "structured_outputs", "tool_choice"}
+            message = {"content": None if grammar else answer}
+        if not body.get("stream"):
+            return whole(**message)
+        deltas = (chunk(**{field: text}) for field, text in message.items())
+        return stream(chunk(role="assistant"), *deltas, chunk("stop"), DONE)
+
+    return script
+
+
+def _with_last_text_only(message):
+    if not isinstance(parts := message.get("content"), list):
+        return message
+    texts = [part for part in parts if part["type"] == "text"]
+    return message | {"content": [part for part in parts if part["type"] != "text"] + texts[-1:]}
+
+
 @functools.cache
 def _recorded_gets(name):
     gets = [each for each in recordings(name) if each["about"].startswith("GET ")]
@@ -156,6 +180,8 @@ class Server:
         self.key = None
         self.context = 1 << 40
         """OVMS and vLLM refuse a request that does not fit."""
+        self.max_tokens_limit = None
+        """Of OVMS's graph. It is also the limit of a request that has none."""
         self.listed = {}
         """By model, further fields of its entry in the list."""
         self.told = {}
@@ -249,7 +275,7 @@ class Server:
         own = request.headers.get("User-Agent", "").startswith("sampleguard-probe")
         (self.probes if own else self.bodies).append(body)
         refuse = {"ovms": refusals.by_ovms, "vllm": refusals.by_vllm}.get(self.kind)
-        if refuse and (error := refuse(request.path, body, self.context)):
+        if refuse and (error := refuse(request.path, body, self)):
             return await self._send(request, document(error, 400))
         self.busy += 1
         self.most_busy = max(self.most_busy, self.busy)
@@ -265,6 +291,8 @@ class Server:
             self.busy -= 1
 
     async def _generate(self, request, body):
+        if self.kind == "ovms" and self.version < "2026.2" and "messages" in body:
+            body = body | {"messages": list(map(_with_last_text_only, body["messages"]))}
         reply = self.script(body)
         return await self._send(request, await reply if inspect.isawaitable(reply) else reply)
 

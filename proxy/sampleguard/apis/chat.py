@@ -86,7 +86,8 @@ def _usage(document: Json) -> Usage | None:
     if not usage or not isinstance(usage, dict):
         return None
     prompt, completion = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    return Usage(as_count(prompt), as_count(completion), usage)
+    cached = as_object(usage.get("prompt_tokens_details")).get("cached_tokens")
+    return Usage(as_count(prompt), as_count(completion), usage, as_count(cached))
 
 
 def _read_call(call: Json, position: int) -> Call:

@@ -114,10 +114,12 @@ class ChoiceWriter(Writer):
         if usage is None:
             document.pop("usage", None)
         else:
+            details = {"prompt_tokens_details": {"cached_tokens": usage.cached}}
             document["usage"] = usage.raw_json or {
                 "prompt_tokens": usage.prompt,
                 "completion_tokens": usage.completion,
                 "total_tokens": usage.prompt + usage.completion,
+                **(details if usage.cached else {}),
             }
         return document
 

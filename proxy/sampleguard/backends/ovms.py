@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 
 from sampleguard.backends.base import Backend, Caution
@@ -14,12 +13,6 @@ from sampleguard.codec import as_text
 
 _ABOUT, _MODELS = "/v2", "/v3/models"
 _IGNORED = fields("logit_bias top_logprobs")
-# Its own Responses route drops `instructions`, and refuses most of what agents send.
-_APIS = {"chat": _IGNORED, "completions": _IGNORED | {"response_format"}}
-_BEFORE_2026_2 = {
-    "chat": _IGNORED | {"min_p"},
-    "completions": _IGNORED | {"min_p", "response_format"},
-}
 
 
 class Ovms(Backend):
@@ -30,7 +23,8 @@ class Ovms(Backend):
     default_prefix = "/v3"  # Every version has it; /v1 came with 2026.3.
     other_routes = ("models", "embeddings", "rerank", "audio/speech", "audio/transcriptions")
     ready_path = "/v2/health/ready"
-    ignores = _APIS
+    # Its own Responses route drops `instructions`, and refuses most of what agents send.
+    ignores = {"chat": _IGNORED, "completions": _IGNORED | {"response_format"}}
     ranges = {
         "temperature": Range(0, 2),
         "top_p": GenAI.ranges["top_p"],
@@ -77,11 +71,10 @@ class Ovms(Backend):
         super().__init__(answers, prefix)
         release = [*map(int, (self.version or "9999.9").split(".")[:2])]
         self._old, self.may_sleep = release < [2026, 2], release >= [2026, 4]
+        self.keeps_last_text = self._old
         self.hidden_defaults = {} if self._old else {"top_k": 40}
-
-    @property
-    def apis(self) -> Mapping[str, frozenset[str]]:
-        return _BEFORE_2026_2 if self._old else self.ignores
+        if self._old:
+            self.ignores = {api: names | {"min_p"} for api, names in self.ignores.items()}
 
     @classmethod
     def recognises(cls, answers: Answers) -> bool:

@@ -13,6 +13,8 @@ class Prompts:
     """The key under which it reads the reasoning of past turns."""
     renders_as: Literal["transformers", "flattened", "its own"] = "transformers"
     """How messages reach the chat template: see sampling/conversation/rendering.py. """
+    keeps_last_text: bool = False
+    """Of a message's text parts, the model gets only the last."""
     bakes_template: bool = False
     """It uses the template that was converted with the tokenizer, and not the folder's file."""
     turns_thinking_on: bool = False

@@ -23,7 +23,7 @@ class Vllm(Backend):
     probes = (MODELS, _VERSION)
     version_at = (_VERSION, "version")
 
-    ignores = {**Backend.ignores, "responses": fields("n"), "messages": NOT_IN_MESSAGES}
+    ignores = {**Backend.ignores, "responses": fields("n min_p"), "messages": NOT_IN_MESSAGES}
     ranges = {
         "temperature": Range(0, 2),
         "top_p": Range(5e-324, 1, "above 0 and at most 1"),

@@ -33,6 +33,10 @@ def keys_of(plan: Plan, who: str) -> list[Key]:
         if not sent[kwargs]:
             del sent[kwargs]
             sent |= {name: each for name, each in request.body.items() if name == kwargs}
+    apis, defaults = request.backend.apis, request.policy.rules(thinks=plan.mode.thinks).defaults
+    unsent = request.api.name == "responses" and "min_p" in apis["responses"] - apis["chat"]
+    if unsent and defaults.min_p is not None and not plan.sampling.greedy:
+        sent.setdefault("min_p", defaults.min_p)  # Stored keys hold it, as it was once sent.
     bodies, digests = [sent], []
     if plan.prompts and plan.sampling.greedy and not any(map(plan.sampling.values.get, _PENALTIES)):
         # Either route asks the same, so the key must not depend on whether the BOS is known.

@@ -57,9 +57,9 @@ class Pipeline:
             (retry, schemas or (rewritten and settings.retries and not plan.sampling.greedy)),
             (partial(fanout.budget, can_stop=can_stop), plan.budget),
             (loops.answer, loops.are_ended(plan) and plan.mode.thinks),
-            (partial(watch, monitor=monitor), not context.probe),
+            (partial(watch, monitor=monitor), not context.probe and plan.limit != 0),
             (partial(replies.repair, observed=monitor.model(request.model).load.thinks), rewritten),
-            (limits.fit, request.backend.refuses_long_limit and plan.limit and not plan.verbatim),
+            (limits.fit, request.backend.refuses_long_limit and not plan.verbatim),
         )
         generate: Generate = owner.send
         for wrapper, needed in reversed(middleware):

@@ -1,6 +1,6 @@
 """`response_format`, on a server that ignores it, or enforces it from the first token."""
 
-from sampleguard.apis.chat_body import answer_schema, wants_json
+from sampleguard.apis.chat_body import answer_schema, forces_call, wants_json
 from sampleguard.codec import as_object, decode_object, encode
 from sampleguard.errors import refusal
 from sampleguard.sampling import grammar
@@ -13,6 +13,13 @@ _FIELD = "response_format"
 def forbids_thinking(draft: Draft) -> bool:
     enforced = draft.backend.grammar_from_start and _FIELD not in draft.ignored_fields
     return enforced and wants_json(draft.body)
+
+
+def breaks_split(draft: Draft) -> bool:
+    """A server that is told to leave reasoning out applies a grammar to the thinking too."""
+    own = any(name.startswith(("guided_", "structured_outputs")) for name in draft.body)
+    has_grammar = own or forces_call(draft.body) or draft.api.wants_structure(draft.body)
+    return has_grammar and draft.backend.omits_reasoning(draft.body)
 
 
 def ask_for_json(draft: Draft, *, thinks: bool | None) -> bool:

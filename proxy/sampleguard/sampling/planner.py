@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sampleguard.apis import CHAT, Api
 from sampleguard.errors import ApiError, refusal
+from sampleguard.policy.schema import PolicyFile, Reasoning
 from sampleguard.sampling import context, emulation, fields, json_mode, thinking, tokens, values
 from sampleguard.sampling.conversation import fitting
 from sampleguard.sampling.draft import Draft
@@ -14,6 +15,7 @@ from sampleguard.sampling.plan import Plan, Request
 
 _MAX_GENERATIONS = 128
 _NO_EFFECT_ANYWAY: tuple[object, ...] = (None, False, "", "auto", [], {})
+_DROP = PolicyFile(reasoning=Reasoning(deliver="drop"))
 
 
 def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bool = False) -> Plan:
@@ -27,7 +29,9 @@ def make_plan(request: Request, *, fixed: Mapping[str, int] = {}, answer_now: bo
         if plan.relayed and _loses_a_value(plan):
             chat = _plan(replace(request, always_translate=True).for_server(), fixed, answer_now)
             form = chat.request.translation
-            if form and not form.ignored and set(chat.ignored) <= set(plan.ignored):
+            # The own routes of the known servers ignore this field too.
+            lost = set(chat.ignored) - ({"context_management"} if request.backend.known else set())
+            if form and lost <= set(plan.ignored) - set(form.ignored):
                 return chat
     return plan
 
@@ -55,6 +59,9 @@ def _plan(request: Request, fixed: Mapping[str, int], answer_now: bool) -> Plan:
     if not relayed:
         budget = request.translation.budget if request.translation else None
         emulated = emulation.emulate(draft, sampling, mode.thinks, budget)
+        if mode.thinks is not False and json_mode.breaks_split(draft):
+            draft.drop("include_reasoning", "proxy", "applied")
+            request = replace(request, policy=replace(policy, settings=_DROP.over(policy.settings)))
     if backend.schemas == "small_bounds":
         json_mode.drop_large_bounds(draft)
     if emulated.choices * len(prompts) > _MAX_GENERATIONS:

@@ -59,6 +59,8 @@ def settle(draft: Draft, fixed: Mapping[str, int], *, thinks: bool | None) -> Sa
     body = draft.body
     given: list[tuple[str, Any, object]]
     given = [(name, value, type(value)) for name, value in body.items() if name in _DECIDERS]
+    if body.get("echo") is True and draft.api.raw_prompt and draft.backend.checks_values:
+        given.append(("echo", True, bool))
     beams = body.get("best_of") not in (None, 1) and "best_of" not in draft.ignored_fields
     numbers, sent, greedy = _settle_numbers(
         (draft.api, draft.backend, draft.policy, draft.ignored_fields),
@@ -194,7 +196,7 @@ def _write_number(draft: Draft, field: str, value: float, reason: str) -> float 
         return None
     taken = backend.ranges.get(field, ANYTHING)
     sent: float | None = value
-    if value not in taken:
+    if value not in taken and not (field == "max_tokens" and value == 0 and "echo" in draft.body):
         if value not in _MEANS_OFF.get(field, ()):
             message = f"'{name}' is {show(value)[:40]}, but {backend.title} needs it {taken}."
             raise refusal(name, message)

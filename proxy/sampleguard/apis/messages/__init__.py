@@ -13,6 +13,7 @@ from sampleguard.errors import ApiError
 from sampleguard.events import Call, Delta, Event, Usage, join
 
 _FINISHES = {"max_tokens": "length", "tool_use": "tool_calls"}
+_PARTS_OF_PROMPT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 class Messages(Api):
@@ -42,7 +43,8 @@ class Messages(Api):
             block = as_object(document.get("delta") or document.get("content_block"))
             delta = _read_block(as_count(document.get("index")), block)
         counts = as_object(as_object(document.get("message") or document).get("usage"))
-        usage = Usage(as_count(counts.get("input_tokens")), as_count(counts.get("output_tokens")))
+        fresh, written, cached = (as_count(counts.get(name)) for name in _PARTS_OF_PROMPT)
+        usage = Usage(fresh + written + cached, as_count(counts.get("output_tokens")), {}, cached)
         return Event((delta,), usage if counts else None, {}, raw, whole)
 
     def writer(self, body: Json) -> Writer:

@@ -78,7 +78,9 @@ class Reading(ChatForm):
             for block in blocks:
                 if block.type == "tool_result":
                     self._read_result(block)
-            self.say(role, [_part(block) for block in blocks if block.type != "tool_result"])
+            self.say(
+                role, [p for each in blocks if each.type != "tool_result" for p in _parts(each)]
+            )
         else:
             raise message.refuse("must have one of the roles user, assistant, system")
 
@@ -94,7 +96,7 @@ class Reading(ChatForm):
             self.ignore_hosted(block, "messages", _HOSTED_BLOCKS)
 
     def _read_result(self, block: Node) -> None:
-        parts = list(map(_part, block.children("content", "text")))
+        parts = [part for each in block.children("content", "text") for part in _parts(each)]
         if block.fields.get("is_error"):
             parts.insert(0, text_part("The tool failed."))
         self.result(block.need("tool_use_id", str), parts)
@@ -102,6 +104,11 @@ class Reading(ChatForm):
 
 def _is_billing(text: str) -> bool:
     return text.startswith(_BILLING) and "\n" not in text.rstrip()
+
+
+def _parts(block: Node) -> list[Json]:
+    labels = [k for k in ("title", "context") if block.type == "document" and block.get(k, str)]
+    return [*(text_part(f"{k.title()}: {block.fields[k]}") for k in labels), _part(block)]
 
 
 def _part(block: Node) -> Json:

@@ -65,7 +65,9 @@ class Translated(BlockWriter):
         sequence = as_text(self.last.raw_json.get("stop_reason")) or None
         reason = _REASONS.get(self.last.finish or "", "stop_sequence" if sequence else "end_turn")
         ending = {"stop_reason": reason, "stop_sequence": sequence}
-        usage = {"input_tokens": self.usage.prompt, "output_tokens": self.usage.completion}
+        cached = min(self.usage.cached, self.usage.prompt)
+        usage = {"input_tokens": self.usage.prompt - cached, "output_tokens": self.usage.completion}
+        usage |= {"cache_read_input_tokens": cached} if cached else {}
         self.document |= {**ending, "usage": usage}
         return _frame("message_delta", delta=ending, usage=usage) + _frame("message_stop")
 

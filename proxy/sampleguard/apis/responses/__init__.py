@@ -92,5 +92,7 @@ def _read_output(response: Json) -> Delta:
 
 def _usage(response: Json) -> Usage | None:
     if usage := as_object(response.get("usage")):
-        return Usage(as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens")))
+        prompt, completion = usage.get("input_tokens"), usage.get("output_tokens")
+        cached = as_object(usage.get("input_tokens_details")).get("cached_tokens")
+        return Usage(as_count(prompt), as_count(completion), cached=as_count(cached))
     return None

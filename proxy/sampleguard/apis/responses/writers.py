@@ -83,7 +83,6 @@ class Translated(BlockWriter):
     def end(self) -> bytes:
         reason, usage = _INCOMPLETE.get(self.last.finish or ""), self.usage
         status = "incomplete" if reason else "completed"
-        cached = as_object(usage.raw_json.get("prompt_tokens_details")).get("cached_tokens")
         thought = as_object(usage.raw_json.get("completion_tokens_details")).get("reasoning_tokens")
         self.document |= {
             "status": status,
@@ -91,10 +90,7 @@ class Translated(BlockWriter):
             "incomplete_details": reason and {"reason": reason},
             "usage": {
                 "input_tokens": usage.prompt,
-                "input_tokens_details": {
-                    "cached_tokens": as_count(cached),
-                    "cache_write_tokens": 0,
-                },
+                "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
                 "output_tokens": usage.completion,
                 "output_tokens_details": {"reasoning_tokens": as_count(thought)},
                 "total_tokens": usage.prompt + usage.completion,

@@ -73,6 +73,9 @@ def fit_template(draft: Draft) -> str | None:
     for field in ("messages", "tools"):
         if field in body:
             draft.put(field, body[field], "template", "mended")
+    if backend.keeps_last_text:  # This comes last, as a repair may join messages into parts.
+        messages = list(map(repairs.with_one_text, body["messages"]))
+        draft.put("messages", messages, "respelled", "joined")
     for field in order.TOOL_CONTROLS:
         if field not in body:
             draft.drop(field, "template")

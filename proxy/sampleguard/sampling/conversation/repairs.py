@@ -37,6 +37,15 @@ def joined(messages: Messages) -> Json:
     return messages[0] | {"content": [part for parts in listed for part in parts]}
 
 
+def with_one_text(message: Json) -> Json:
+    """Its text parts become one, after any others."""
+    texts = [part for part in as_objects(message.get("content")) if part.get("type") == "text"]
+    if len(texts) < 2:
+        return message
+    others = [part for part in message["content"] if as_object(part).get("type") != "text"]
+    return message | {"content": [*others, text_part(text_of({"content": texts}))]}
+
+
 def drop_empty_calls(messages: Messages) -> Messages:
     return [
         each if each.get("tool_calls", True) else without(each, {"tool_calls"}) for each in messages
