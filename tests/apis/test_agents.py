@@ -9,7 +9,7 @@ from sampleguard.server import stream
 from tests.support import templates
 from tests.support.callers import HI
 from tests.support.data import recordings
-from tests.support.servers import gated, openarc_says
+from tests.support.servers import INVOICE, gated, openarc_says
 
 MODEL = "qwen3.8-27b-int4"
 REQUESTS = recordings("agent-requests")
@@ -39,7 +39,7 @@ async def replay(caller, recorded):
 
 async def test_every_recorded_request_is_answered(qwen):
     upstream, caller, _ = qwen
-    upstream.script = openarc_says("Hm.", "</think>", "High tide.")
+    upstream.script = openarc_says("Hm.", "</think>", INVOICE)
     for recorded in REQUESTS:
         answer = await replay(caller, recorded)
         assert answer.status == 200, answer.body

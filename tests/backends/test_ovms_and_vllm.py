@@ -11,14 +11,17 @@ from tests.support.callers import HI, until
 from tests.support.calls import offer
 from tests.support.data import recordings, report_case
 from tests.support.refusals import prompt_tokens
-from tests.support.servers import DONE, chunk, document, says, stream, whole
+from tests.support.servers import DONE, INVOICE, chunk, document, says, stream, whole
 
 QWEN = "qwen3.8-27b"
 LONG = [{"role": "user", "content": "sock " * 4000}]
 
 
 async def test_ovms_answers_every_recorded_agent_request_with_no_flag(pair):
-    upstream, caller = await pair("ovms", "qwen3.8-27b-int4", says("Hm.", "</think>", "High tide."))
+    def script(body):
+        return says(*["Hm.", "</think>"] * ("response_format" not in body), INVOICE)(body)
+
+    upstream, caller = await pair("ovms", "qwen3.8-27b-int4", script)
     upstream.context = 32768
     for recorded in recordings("agent-requests"):
         answer = await caller.post(recorded["path"], recorded["json"], headers=recorded["headers"])

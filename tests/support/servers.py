@@ -28,6 +28,8 @@ class Reply:
 
 
 CUT = object()
+INVOICE = json.dumps({"vendor": "High tide.", "total": 7, "invoice_no": "A1"})
+"""An answer that follows the strict schema of the recorded agent requests."""
 
 
 def document(body, status=200):
