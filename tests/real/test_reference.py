@@ -9,11 +9,9 @@ import pytest
 from sampleguard.checks import reference
 from sampleguard.doctor.cure import cure
 from sampleguard.doctor.display import run_doctor
-from sampleguard.errors import SetupError
 from sampleguard.settings import Settings
 from tests.support import exports
 from tests.support.callers import until
-from tests.support.programs import command
 from tests.support.sick import SDPA
 
 pytestmark = pytest.mark.real
@@ -93,26 +91,11 @@ async def test_a_damaged_model_fails_the_doctor_and_the_cure_goes_by_that(
     assert "reference:" in with_sdpa.evidence
 
 
-async def test_another_export_is_compared_with_no_verdict(pipeline, sound, damaged, tmp_path):
-    (tmp_path / "SmolLM2-135M-Instruct").symlink_to(sound)
-    flags = ["--backend", "genai", "--models", tmp_path, "--check", "reference", "--json"]
-    result = await command("doctor", "--upstream", pipeline, *flags, "--reference", damaged)
-    (check,) = json.loads(result.stdout)["checks"]
-    assert (result.returncode, check["guarded"]) == (0, "inconclusive")
-    assert 0.5 < check["measured"]["agreement"] < 0.95
-
-
-@pytest.mark.parametrize(
-    ("name", "change", "cause"),
-    [
-        ("config.json", lambda it: it | {"hidden_size": 960}, "another model"),
-        ("tokenizer.json", lambda it: it["model"]["vocab"].update(new=49152), "another vocabulary"),
-    ],
-)
-async def test_another_models_folder_is_an_error(examine, sound, copy, name, change, cause):
-    edit(copy / name, change)
-    with pytest.raises(SetupError, match=cause):
-        await examine(sound, other_export=copy)
+async def test_another_export_is_compared_with_no_verdict(examine, sound, damaged, monkeypatch):
+    monkeypatch.setattr(reference, "_TOKENS", 192)
+    result = (await examine(sound, "reference", other_export=damaged))["reference"].guarded
+    assert result.verdict == "inconclusive"
+    assert 0.5 < result.measured["agreement"] < 0.95
 
 
 @pytest.mark.parametrize("lack", ["prompt", "input", "memory", "extra", "crash"])

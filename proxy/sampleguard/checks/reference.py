@@ -16,6 +16,7 @@ from sampleguard.checks.export import NO_FOLDER
 from sampleguard.checks.subject import Decided, Result, Subject, Verdict, chat, fresh_seeds
 from sampleguard.child import ChildFailed, ask_child
 from sampleguard.codec import Json
+from sampleguard.models.chat_template import TemplateError
 from sampleguard.models.export import is_export
 from sampleguard.sampling.conversation.rendering import prompt_for
 from sampleguard.watch.findings import Finding
@@ -27,12 +28,8 @@ _ROUNDS, _TOKENS, _SAMPLED_TOKENS, _LONG_PROMPT = 3, 512, 1000, 1100
 _NO_PENALTIES = {"presence_penalty": 0, "frequency_penalty": 0}
 _TASKS = (
     *("Write a story about {}.", "Tell me ten facts about {}.", "Write a poem about {}."),
-    *(
-        "Describe {} to a child.",
-        "Write a letter to a friend about {}.",
-        "Write a short essay on {}.",
-    ),
-    *("Write a news report about {}.", "Write a dialogue about {}."),
+    *("Describe {} to a child.", "Write a short essay on {}.", "Write a dialogue about {}."),
+    *("Write a letter to a friend about {}.", "Write a news report about {}."),
 )
 
 
@@ -45,12 +42,8 @@ async def reference(subject: Subject) -> Result:
         share = sum(each > _LARGE_MARGIN for each in margins) / len(margins)
         if subject.other_export or not _SOUND <= share < _PLAINLY_BROKEN:
             break
-    agreement = margins.count(0) / len(margins)
-    measured = {
-        "agreement": round(agreement, 4),
-        "worse": round(share, 4),
-        "positions": len(margins),
-    }
+    agreement = round(margins.count(0) / len(margins), 4)
+    measured = {"agreement": agreement, "worse": round(share, 4), "positions": len(margins)}
     if subject.other_export:
         same = f"the first choice of {folder.name} at {agreement:.1%} of {len(margins)} positions"
         return Result("inconclusive", f"no verdict: the server made {same}", measured=measured)
@@ -72,16 +65,18 @@ async def sampler(subject: Subject) -> Result:
     if planned.greedy or "temperature" not in planned.values:
         fields["temperature"] = 0.7
     planned = subject.plan(fields).sampling
-    if planned.greedy or any(planned.values.get(name) for name in ("min_p", *_NO_PENALTIES)):
-        return Result("inconclusive", "the policy forces a value that cannot be measured")
+    one_text = planned.greedy or planned.values.get("top_p", 1) < 0.5
+    if one_text or any(planned.values.get(name) for name in ("min_p", *_NO_PENALTIES)):
+        return Result("inconclusive", "the policy sets a value that cannot be measured")
     asked = {name: planned.values[name] for name in _SUPPORTED if name in planned.values}
     figures, wrong = await _measure(subject, fields, asked)
-    evidence, measured = _in_words(figures, asked), figures | {"asked": asked}
+    evidence, measured = _in_words(figures, asked, wrong), figures | {"asked": asked}
     if not subject.bare:
         measured["unsent"], _ = await _measure(subject, {}, {})
-        evidence += f". With no value sent: {_in_words(measured['unsent'], {})}"
+        evidence += f". With no value sent: {_in_words(measured['unsent'], {}, [])}"
     if wrong:
-        return Result("broken", evidence, measured=measured)
+        frozen = Finding("frozen", "confirmed", evidence) if figures["temperature"] == 0 else None
+        return Result("broken", evidence, frozen, measured)
     verdict: Verdict = "inconclusive" if figures["temperature"] is None else "works"
     return Result(verdict, evidence, measured=measured)
 
@@ -95,8 +90,8 @@ _SUPPORTED: dict[str, Callable[[float, float], bool]] = {
 }
 
 
-async def _measure(subject: Subject, fields: Json, asked: Json) -> tuple[Json, bool]:
-    """Each setting's figure, or None, and whether one is far from the value that was asked for."""
+async def _measure(subject: Subject, fields: Json, asked: Json) -> tuple[Json, list[str]]:
+    """Each setting's figure, or None, and those that are far from the value that was asked for."""
     folder = _folder(subject, subject.request.profile.folder)
     replies = await _write(subject, fields, _SAMPLED_TOKENS, long=False)
     fit = (await _read(subject, folder, replies, asked=asked))["fit"]
@@ -105,19 +100,19 @@ async def _measure(subject: Subject, fields: Json, asked: Json) -> tuple[Json, b
         for name, is_narrow in _SUPPORTED.items()
     }
     if fit["temperature"]["value"] < 0.1 or fit["top_k"]["value"] == 1:  # These give the same text.
-        return dict.fromkeys(figures) | {"temperature": 0}, asked.get("temperature", 0) > 0.25
+        wrong = ["temperature"] if asked.get("temperature", 0) > 0.25 else []
+        return dict.fromkeys(figures) | {"temperature": 0}, wrong
     # Rounding on the device blurs the temperature a little, however large the sample.
     near = abs(fit["temperature"]["value"] / asked.get("temperature", 1) - 1) < 0.2
-    return figures, any(
-        fit[name]["refutes"] for name in fit if not (name == "temperature" and near)
-    )
+    return figures, [it for it in fit if fit[it]["refutes"] and not (it == "temperature" and near)]
 
 
-def _in_words(figures: Json, asked: Json) -> str:
+def _in_words(figures: Json, asked: Json, wrong: list[str]) -> str:
     parts = []
     for name, figure in figures.items():
         if name in asked:
-            found = "too few tokens to measure it" if figure is None else f"measured {figure:g}"
+            unknown = "which the sample rules out" if name in wrong else "no figure in the sample"
+            found = unknown if figure is None else f"measured {figure:g}"
             parts.append(f"asked for {name} {asked[name]:g}, {found}")
         elif figure is not None and (name == "temperature" or figure != 1):
             parts.append(f"{name} {figure:g}{', which was not sent' * bool(asked)}")
@@ -137,17 +132,16 @@ def _folder(subject: Subject, folder: Path | None) -> Path:
     # Compiling copies the weights, and the cache and the logits come on top.
     needed = 2 * sum(each.stat().st_size for each in folder.glob("*.bin")) + (1 << 30)
     if (free := psutil.virtual_memory().available) < needed:
-        raise Decided(
-            "inconclusive",
-            f"it needs {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} are free",
-        )
+        lack = f"it needs {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} are free"
+        raise Decided("inconclusive", lack)
     return folder
 
 
 async def _write(subject: Subject, fields: Json, tokens: int, *, long: bool) -> list[Json]:
     """Has the server answer fresh prompts, until it has written about this many tokens."""
     request, replies, limit = subject.request, list[Json](), 64 if long else 100
-    assert request.profile.template
+    template, vision = request.profile.template, request.profile.sees_images
+    assert template
     subject.say(f"  the server writes {tokens} tokens")
     for task, seed in zip(random.sample(_TASKS, len(_TASKS)) * 3, fresh_seeds(24), strict=True):
         question = task.format("the {} and the {}".format(*random.sample(recall.WORDS, 2)))
@@ -156,21 +150,15 @@ async def _write(subject: Subject, fields: Json, tokens: int, *, long: bool) -> 
             question = f"{question} Use these notes.\n\n{filler}"
         asked = fields | chat(question) | {"max_tokens": limit} | ({} if long else {"seed": seed})
         probed, body = await subject.ask(asked), subject.plan(asked).body
-        vision, deadline = request.profile.sees_images, time.thread_time() + 2
-        prompt = prompt_for(
-            request.backend, request.profile.template, body, vision=vision, deadline=deadline
-        )
+        deadline = time.thread_time() + 2
+        try:
+            prompt = prompt_for(request.backend, template, body, vision=vision, deadline=deadline)
+        except TemplateError as error:
+            raise Decided("inconclusive", f"the folder's chat template failed: {error}") from None
         opener, thought = request.policy.settings.reasoning.form.opener, probed.reply.reasoning
-        replies.append(
-            {
-                "prompt": prompt,
-                "prompt_tokens": probed.prompt_tokens,
-                "opener": opener
-                if thought and opener not in prompt.rpartition(question)[2]
-                else "",
-                "text": thought or probed.reply.content,
-            }
-        )
+        stripped = opener if thought and opener not in prompt.rpartition(question)[2] else ""
+        written = {"opener": stripped, "text": thought or probed.reply.content}
+        replies.append({"prompt": prompt, "prompt_tokens": probed.prompt_tokens} | written)
         if (tokens := tokens - probed.tokens) <= 0:
             break
     return replies
@@ -178,10 +166,9 @@ async def _write(subject: Subject, fields: Json, tokens: int, *, long: bool) -> 
 
 async def _read(subject: Subject, folder: Path, replies: list[Json], **more: Json) -> Json:
     subject.say("  the reference reads them")
+    request = {"folder": str(folder), "replies": replies, **more}
     try:
-        read = await ask_child(
-            "sampleguard.reference", {"folder": str(folder), "replies": replies, **more}
-        )
+        read = await ask_child("sampleguard.reference", request)
     except ChildFailed as failure:
         raise Decided("inconclusive", f"the reference failed: {failure}") from None
     if "problem" in read or len(read["margins"]) < 100:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sampleguard.child import answer, ask_child
-from sampleguard.codec import Json
+from sampleguard.codec import Json, as_object
 from sampleguard.errors import SetupError
 from sampleguard.models.chat_template import ChatTemplate, TemplateError
 from sampleguard.models.model_files import CONFIG, in_folder
@@ -40,21 +40,16 @@ def check_comparable(served: Path | None, other: Path) -> None:
     if not served:
         raise SetupError("--reference needs the served model's own folder too; give --models")
     try:
-        shapes = [
-            _shape(json.loads((each / "config.json").read_bytes())) for each in (served, other)
-        ]
+        ours, theirs = _shape(served), _shape(other)
         same_tokens = Vocabulary(served).names == Vocabulary(other).names
     except (OSError, ValueError) as error:
         raise SetupError(
             f"--reference needs config.json and tokenizer.json in both: {error}"
         ) from None
-    if not same_tokens or shapes[0] != shapes[1]:
-        what = (
-            f"is another model: {shapes[1]}, not {shapes[0]}"
-            if same_tokens
-            else "has another vocabulary"
-        )
-        raise SetupError(f"--reference {other} {what}")
+    if not same_tokens:
+        raise SetupError(f"--reference {other} has another vocabulary")
+    if ours != theirs:
+        raise SetupError(f"--reference {other} is another model: {theirs}, not {ours}")
 
 
 def tokenizer_remedy(folder: Path) -> str:
@@ -65,8 +60,9 @@ def tokenizer_remedy(folder: Path) -> str:
     )
 
 
-def _shape(config: Json) -> str:
-    text = config.get("text_config") or config
+def _shape(folder: Path) -> str:
+    config = as_object(json.loads((folder / "config.json").read_bytes()))
+    text = as_object(config.get("text_config")) or config
     return f"{text.get('num_hidden_layers')} layers of width {text.get('hidden_size')}"
 
 
@@ -85,9 +81,7 @@ def _faults(folder: Path, *, baked: bool) -> Iterator[tuple[str, str]]:
     elif vocabulary and files.template and files.config:
         yield from _end_of_turn(files.config, files.template, vocabulary)
     if baked and files.template and _baked_differs(folder, files.template.source):
-        evidence = (
-            "The server uses the template in openvino_tokenizer.xml, and the folder's differs."
-        )
+        evidence = "chat_template.jinja differs from the template in openvino_tokenizer.xml."
         yield evidence, f"Run {_CONVERT.format(shlex.quote(str(folder)))}."
     if vocabulary and (share := _unreachable(vocabulary)) > 0.05:
         evidence = f"Its tokenizer splits up {share:.0%} of the tokens that the model writes whole."
@@ -113,15 +107,17 @@ def _end_of_turn(
     given = config.get("eos_token_id")
     ends = given if isinstance(given, list) else [given]
     if given is not None and marks and not {*marks, *last_marks[:1]}.intersection(ends):
-        evidence = (
-            f"Its template ends a turn with {vocabulary.added[marks[0]]}, which is no eos_token_id."
-        )
+        mark = vocabulary.added[marks[0]]
+        evidence = f"Its template ends a turn with {mark}, which is no eos_token_id."
         yield evidence, f'Set `"eos_token_id": {json.dumps([*ends, marks[0]])}` in its {CONFIG}.'
 
 
 def _baked_differs(folder: Path, source: str) -> bool:
+    """Without chat_template.jinja, a sound vision export has two templates, and bakes either."""
     xml = folder / "openvino_tokenizer.xml"
-    baked = xml.exists() and re.search(r'<chat_template value="([^"]*)"', xml.read_text("utf-8"))
+    if not (xml.exists() and (folder / "chat_template.jinja").exists()):
+        return False
+    baked = re.search(r'<chat_template value="([^"]*)"', xml.read_text("utf-8"))
     return bool(baked and html.unescape(baked[1]).split() != source.split())
 
 

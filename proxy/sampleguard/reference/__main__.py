@@ -17,8 +17,8 @@ def work(request: Json) -> Json:
     folder, replies = Path(request["folder"]), request["replies"]
     vocabulary = Vocabulary(folder)
     prompts = [vocabulary.encode(each["prompt"]) for each in replies]
-    for prompt, theirs in zip(prompts, (each["prompt_tokens"] for each in replies), strict=True):
-        if theirs and theirs != len(prompt):
+    for prompt, reply in zip(prompts, replies, strict=True):
+        if (theirs := reply["prompt_tokens"]) and theirs != len(prompt):
             counts = f"the server counts {theirs} tokens, and the folder's files give {len(prompt)}"
             return {"problem": f"the prompt differs: {counts}"}
     try:
@@ -34,9 +34,7 @@ def work(request: Json) -> Json:
             margins.append(float(logits.max() - logits[token]))
             if asked is not None:
                 sample.add(logits, token, context)
-    return {"margins": margins} | (
-        {"fit": sample.fit(asked)} if asked is not None and margins else {}
-    )
+    return {"margins": margins, "fit": sample.fit(asked) if asked is not None and margins else {}}
 
 
 answer(work)

@@ -59,9 +59,8 @@ class Model:
         ids, start = np.array([tokens], np.int64), self._length
         self._length += len(tokens)
         positions = np.arange(start, self._length, dtype=np.int64)[None]
-        if (
-            len(shape := self._inputs.get("position_ids", ())) == 3
-        ):  # A row for each of an image's axes.
+        shape = self._inputs.get("position_ids", ())
+        if len(shape) == 3:  # A row for each of an image's axes.
             positions = np.stack([positions] * (shape[0].get_length() if shape[0].is_static else 3))
         values = {name: maker(ids)[0] for name, maker in self._makers.items()} | {
             "input_ids": ids,

@@ -18,13 +18,15 @@ class Reader:
     def __init__(self, model: Model, vocabulary: Vocabulary) -> None:
         self._model, self._vocabulary = model, vocabulary
         self._tokens = vocabulary.by_bytes()
-        self._blank = {token for text, token in self._tokens.items() if text.isspace()}
+        blank = {token for text, token in self._tokens.items() if text.isspace()}
+        self._strippable = blank | vocabulary.added.keys()
+        self._spaced = {token for text, token in self._tokens.items() if text[:1] == b" "} - blank
         self._longest = max(map(len, self._tokens))
 
     def read(self, context: list[int], text: str, slack: float) -> Iterator[tuple[Array, int]]:
         """Each position's logits, and the token there. `context` grows by the tokens read.
 
-        The first is left out, as a server may have stripped the space before it.
+        The first is left out, as a server may have stripped spaces or an empty thought before it.
         """
         rest = text.partition("\ufffd")[0].encode()  # The bytes behind that character are lost.
         encode = self._vocabulary.encode  # Some put a space before a text, so this has a start.
@@ -32,11 +34,13 @@ class Reader:
         ahead = self._model.start(context + guess, len(guess) + 1)
         logits, begun, unseen = ahead.popleft(), False, 0
         while rest:
+            token = int(logits.argmax())
+            if not begun and token in self._spaced and not rest[:1].isspace():
+                rest = b" " + rest
             starts = (rest[:size] for size in range(1, min(len(rest), self._longest) + 1))
             fits = {self._tokens[each]: len(each) for each in starts if each in self._tokens}
-            token = best = int(logits.argmax())
-            stripped = best in self._blank and not begun
-            if stripped and best not in fits and unseen < _MOST_UNSEEN:
+            stripped = token in self._strippable and not begun
+            if stripped and token not in fits and unseen < _MOST_UNSEEN:
                 unseen += 1
             elif fits:
                 token = self._choose(fits, rest, logits, slack)
