@@ -11,7 +11,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sampleguard.codec import Json
+from sampleguard.codec import Json, encode
+
+_BYTES_AN_EVENT = 1024
+_MERGE_AFTER = 128 << 10
 
 
 class Call(Struct, frozen=True):
@@ -78,6 +81,26 @@ class Event(Struct, frozen=True):
 
     def with_usage(self, usage: Usage) -> "Event":
         return replace(self, usage=usage, raw=None)
+
+
+class Held(list[Event]):
+    """Events that are kept for later. Runs of them are merged, and can still be streamed."""
+
+    def __init__(self, *, keep_raw: bool = False) -> None:
+        self.size = 0  # An estimate of their memory, in bytes.
+        self._keep_raw = keep_raw
+        self._run, self._size_before_run = -1, 0  # Writers look for the first event with deltas.
+
+    def add(self, event: Event) -> None:
+        self.append(event)
+        self._run += self._run >= 0 or bool(event.deltas)
+        self.size += _BYTES_AN_EVENT + 3 * len(event.raw or b"")
+        if self.size - self._size_before_run > _MERGE_AFTER and self._run > 1:
+            run = self[-self._run :]
+            raw = b"".join(each.raw or b"" for each in run) if self._keep_raw else None
+            self[-self._run :] = [replace(gather(run), raw=raw, whole=False)]
+            self.size = self._size_before_run + 3 * len(encode(self[-1]))
+            self._run, self._size_before_run = 0, self.size
 
 
 def gather(events: list[Event]) -> Event:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from sampleguard import codec
 from tests.support.callers import until
-from tests.support.servers import DONE, chunk, gated, stream
+from tests.support.servers import DONE, chunk, gated, says, stream
 from tests.support.templates import write_model
 
 CHAT = "/v1/chat/completions"
@@ -165,6 +165,57 @@ async def test_a_crowd_of_large_bodies_is_answered_in_turn(pair, zipped):
     data = padded(caller, 0, user=os.urandom(MIB).hex())
     answers = await asyncio.gather(*(post(caller, data, zipped=zipped) for _ in range(12)))
     assert [answer.status for answer in answers] == [200] * 12
+
+
+@pytest.mark.parametrize("way", ["gzip", "chunked", "values"])
+async def test_half_read_bodies_do_not_wait_for_a_stream_to_end(pair, way):
+    endless = stream(chunk(content="A"), asyncio.Event())
+    upstream, caller = await pair(
+        script=lambda body: endless if body.get("stream") else says("A")(body),
+        max_total_body_mib=20,
+        timeout=5,
+    )
+    streaming = asyncio.create_task(post(caller, padded(caller, 1_200_000, stream=True)))
+    await until(lambda: upstream.busy)
+    data = padded(caller, 3 * MIB, extra=[0] * 30_000 * (way == "values"))
+
+    async def pieces():
+        for at in range(0, len(data), 1 << 16):
+            yield data[at : at + (1 << 16)]
+            await asyncio.sleep(0)
+
+    crowd = (
+        post(caller, pieces() if way == "chunked" else data, zipped=way == "gzip")
+        for _ in range(12)
+    )
+    assert [answer.status for answer in await asyncio.gather(*crowd)] == [200] * 12
+    assert not streaming.done()
+    streaming.cancel()
+
+
+@pytest.mark.parametrize(("size", "generations"), [(1_200_000, 0), (6 * MIB, 1)])
+async def test_room_is_given_by_turns(server, proxy, size, generations):
+    ends = asyncio.Semaphore(0)
+
+    async def script(body):
+        if body["model"] == "smol":
+            await ends.acquire()
+        return says("A")(body)
+
+    upstream = await server("generic", ["smol", "idle"], script)
+    caller = await proxy(upstream, max_total_body_mib=10, concurrency=1)
+    batch = asyncio.gather(*(post(caller, padded(caller, 2_600_000)) for _ in range(12)))
+    await until(lambda: upstream.busy and waiting(caller) + caller.proxy.core.queue.waiting == 11)
+    data, headers = padded(caller, size, model="idle"), {"Authorization": "Bearer other"}
+    before = waiting(caller)
+    other = asyncio.create_task(caller.send("POST", CHAT, data=data, headers=headers))
+    await until(lambda: other.done() or waiting(caller) > before)
+    for _ in range(generations):
+        ends.release()
+    await until(other.done)
+    for _ in range(12):
+        ends.release()
+    assert [answer.status for answer in [await other, *await batch]] == [200] * 13
 
 
 async def test_a_large_body_that_waits_is_not_passed_by_later_ones(pair):

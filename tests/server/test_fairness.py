@@ -169,6 +169,19 @@ async def test_callers_take_turns_each_in_its_own_order(pair, other):
     assert (behind[1], behind[101]) == ([], [first.headers["X-Sampleguard-Request-Id"]])
 
 
+async def test_a_withdrawn_request_costs_no_turn(pair):
+    upstream, caller = await pair("openarc", script=gated(gate := asyncio.Event(), counting()))
+    batch = await queued(caller, BATCH, range(1, 9))
+    (edit,) = await queued(caller, CHAT, [100])
+    for seed in range(101, 106):
+        old, (edit,) = edit, await queued(caller, CHAT, [seed])
+        old.cancel()
+        await until(lambda: caller.proxy.core.queue.waiting == 8)
+    gate.set()
+    await asyncio.gather(*batch, edit)
+    assert [body["seed"] for body in upstream.bodies] == [1, 105, *range(2, 9)]
+
+
 async def test_a_request_to_another_model_does_not_undo_the_turns(server, proxy):
     held = gated(gate := asyncio.Event(), counting())
 

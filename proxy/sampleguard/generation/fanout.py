@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from sampleguard.codec import Json, as_object
 from sampleguard.errors import ApiError
-from sampleguard.events import Delta, Event, Usage
+from sampleguard.events import Delta, Event, Held, Usage
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.planning import plan_again, plan_for
 from sampleguard.sampling import Plan
@@ -73,8 +73,7 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
     if not can_stop:
         first = await plan_again(plan, max_tokens=plan.budget, budget=plan.budget)
 
-    merger, notes = Merger(), []
-    held: list[Event] = []
+    merger, notes, held = Merger(), [], Held()
     answering = out_of_time = False
     try:
         async with aclosing(inner(first, context)) as events:
@@ -90,7 +89,7 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
                         break
                 else:
                     yield (taken := merger.take(event, Delta(reasoning=delta.reasoning)))
-                    held.append(Event((replace(delta, reasoning=""),), raw_json=taken.raw_json))
+                    held.add(Event((replace(delta, reasoning=""),), raw_json=taken.raw_json))
                     out_of_time = out_of_time or delta.finish == "length"
     except ApiError:
         for event in held:

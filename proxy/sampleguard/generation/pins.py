@@ -12,6 +12,7 @@ import time
 import zlib
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 import msgspec
@@ -20,7 +21,7 @@ from multidict import CIMultiDict
 
 from sampleguard.apis.reading import Reader
 from sampleguard.errors import ApiError, refusal
-from sampleguard.events import gather
+from sampleguard.events import Held, gather
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.pin_keys import apart, kept_as_stream, keys_of
 from sampleguard.sampling import Plan
@@ -112,7 +113,7 @@ class Pins:
         facts.replay = "miss" if leads and not stored_before else "hit"
         facts.server_headers = facts.server_headers or CIMultiDict(answer.headers)
         reader = Reader(plan.request.api, streamed=answer.streamed)
-        for event in [*reader.feed(answer.body), *reader.close()]:
+        for event in chain(reader.feed(answer.body), reader.close()):
             yield event
 
     async def drop(self, load: Load) -> None:
@@ -195,9 +196,10 @@ class Pins:
         self, inner: Generate, plan: Plan, context: Context, who: str
     ) -> tuple[Answer, bool]:
         """The server's answer, and whether it is fit to be pinned."""
-        asked = time.monotonic()
+        asked, events = time.monotonic(), Held(keep_raw=kept_as_stream(plan))
         async with aclosing(inner(plan, context)) as stream:
-            events = [event async for event in stream]
+            async for event in stream:
+                events.add(event)
         self._credentials.accepted(who, asked + context.facts.waited)
 
         reply = gather(events)

@@ -9,7 +9,7 @@ import structlog
 
 from sampleguard.codec import Json
 from sampleguard.errors import ApiError
-from sampleguard.events import Delta, Event, Usage, gather
+from sampleguard.events import Delta, Event, Held, Usage, gather
 from sampleguard.generation import strict
 from sampleguard.generation.middleware import Context, Events, Generate
 from sampleguard.generation.planning import plan_for
@@ -37,8 +37,7 @@ async def retry(
     allowed = plan.request.policy.settings.retries
     any_fault = allowed and not (plan.sampling.greedy or plan.relayed)
     others = len(facts.faults)  # Those of earlier choices.
-    held: list[Event] = []
-    reply, mistake = Delta(), ""
+    held, reply, mistake = Held(), Delta(), ""
     for tried in range((allowed or _STRICT_RETRIES) + 1):
         before, faults, seed, retries = held, facts.faults[others:], facts.seed, facts.retries
         if tried:
@@ -47,7 +46,8 @@ async def retry(
                 break
             del facts.faults[others:]
             facts.retries += (fault,)
-        held, sent, usage, unfinished = [], list[Event](), Usage(), choices_in(plan)
+        held, sent = Held(keep_raw=plan.relayed), Held()
+        usage, unfinished = Usage(), choices_in(plan)
         try:
             if tried:
                 if first_seed is not None:  # Otherwise the server draws one.
@@ -58,14 +58,17 @@ async def retry(
                 async for event in events:
                     usage = event.usage or usage
                     summed = event.usage and tried and not plan.relayed
-                    held.append(event.with_usage(spent + usage) if summed else event)
+                    event = event.with_usage(spent + usage) if summed else event
                     unfinished -= sum(bool(delta.finish) for delta in event.deltas)
                     if unfinished > 0 and (
                         sent or (live and not event.whole and _says_something(event))
                     ):
-                        while held:
-                            sent.append(Event(held[0].deltas))
-                            yield held.pop(0)
+                        for each in (event,) if sent else (*held, event):
+                            sent.add(Event(each.deltas))
+                            yield each
+                        held.clear()
+                    else:
+                        held.add(event)
         except ApiError as error:
             if sent or not tried:
                 raise

@@ -15,6 +15,8 @@ from sampleguard.watch.fingerprint import fingerprint
 
 log = structlog.get_logger()
 
+_RUN = 64
+
 
 class Transcript:
     """A reply's text as it goes by, without the JSON that it came in."""
@@ -22,19 +24,23 @@ class Transcript:
     def __init__(self) -> None:
         self.choices: dict[int, list[Delta]] = {}
         self.usage: Usage | None = None
+        self._counts: dict[int, int] = {}
 
     def add(self, event: Event) -> None:
         self.usage = event.usage or self.usage
         for d in event.deltas:
             if d.content or d.reasoning or d.calls or d.finish:
-                kept = Delta(d.index, d.content, d.reasoning, d.calls, d.finish)
-                self.choices.setdefault(d.index, []).append(kept)
+                kept = self.choices.setdefault(d.index, [])
+                kept.append(Delta(d.index, d.content, d.reasoning, d.calls, d.finish))
+                self._counts[d.index] = count = self._counts.get(d.index, 0) + 1
+                if not count % _RUN:
+                    kept[-_RUN:] = [join(kept[-_RUN:])]
 
     def tokens_of(self, reply: Delta) -> int:
         """One choice's share of the usage, or an estimate where the server gave none."""
         counted = self.usage.completion // len(self.choices) if self.usage else 0
         size = len(reply.content) + len(reply.reasoning)
-        return counted or max(len(self.choices[reply.index]) - 1, size // 4)
+        return counted or max(self._counts[reply.index] - 1, size // 4)
 
 
 async def watch(inner: Generate, plan: Plan, context: Context, *, monitor: Monitor) -> Events:

@@ -35,8 +35,9 @@ async def body_in_pieces(
     """Raises ApiError if the body stops coming."""
     while not request.content.at_eof():
         try:
-            async with asyncio.timeout(settings.caller_timeout):
-                piece = await request.content.readany()
+            if not (piece := request.content.read_nowait()):  # Most bodies need no timer.
+                async with asyncio.timeout(settings.caller_timeout):
+                    piece = await request.content.readany()
         except TimeoutError:
             message = f"The body stopped coming for {settings.caller_timeout:g} s."
             raise ApiError(408, message, code="body_timeout") from None

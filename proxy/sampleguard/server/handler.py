@@ -16,7 +16,7 @@ from sampleguard.apis.base import Writer
 from sampleguard.codec import Json, as_text
 from sampleguard.core import Core
 from sampleguard.errors import ApiError, refusal
-from sampleguard.events import Change, gather
+from sampleguard.events import Change, Held, gather
 from sampleguard.generation.middleware import Context, Events
 from sampleguard.generation.planning import HEAVY, may_be_slow, plan_for, tokens_in
 from sampleguard.generation.warnings import warn_of
@@ -35,8 +35,6 @@ from sampleguard.upstream.credentials import fingerprint
 from sampleguard.upstream.headers import end_to_end
 
 log = structlog.get_logger()
-
-_BYTES_AN_EVENT = 1024
 
 
 @dataclass(frozen=True)
@@ -168,12 +166,12 @@ class Handler:
         outcome: Outcome,
         incoming: Body,
     ) -> web.StreamResponse:
-        received, held = [], 0
+        held = Held()
         async for event in events:
-            received.append(event)
-            if (held := held + _BYTES_AN_EVENT + 3 * len(event.raw or b"")) > HEAVY:
-                incoming.hold(held)
-        outcome.add(reply := gather(received))
+            held.add(event)
+            if held.size > HEAVY:
+                incoming.hold(held.size)
+        outcome.add(reply := gather(held))
         body = writer.whole(reply)
         headers = self._reply_headers(request, outcome)
         cors.expose(headers, {})

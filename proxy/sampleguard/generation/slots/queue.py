@@ -7,13 +7,14 @@ A ticket is waiting, then running, then gone. The rules:
 2. An exclusive ticket runs only when nothing else does, and nothing starts while it runs.
 3. No ticket passes a waiting exclusive one, whose turn might otherwise never come.
 4. When the queue is full, the ticket that would run last is refused.
+5. A ticket that is withdrawn leaves its turn to its caller's next one.
 """
 
 import asyncio
 import time
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 
 from sampleguard.errors import ApiError
@@ -35,7 +36,7 @@ class Ticket:
     rank: int = 0
     """How many tickets its caller had once it had come. 0 until then."""
     running: bool = False
-    decided: asyncio.Event | None = None
+    decided: asyncio.Event = field(default_factory=asyncio.Event)
     behind: tuple[str, ...] = ()
     """The names of the first few tickets that it waited for."""
 
@@ -78,9 +79,9 @@ class Queue:
         self._advance()
         if ticket.running:
             return 0
-        began, ticket.decided = time.monotonic(), asyncio.Event()
+        began = time.monotonic()
         if self.waiting > self._settings.max_waiting:
-            _decide(self._waiting.pop())
+            self._waiting.pop().decided.set()
             self._advance()
         await ticket.decided.wait()
         if not ticket.running:
@@ -90,19 +91,18 @@ class Queue:
 
     def release(self, ticket: Ticket) -> None:
         if ticket.rank:
-            self._tickets_of[ticket.caller] -= 1
-            if not self._tickets_of[ticket.caller]:
-                del self._tickets_of[ticket.caller]
+            self._tickets_of -= Counter([ticket.caller])  # This also drops a count of 0.
         if ticket.running:
-            self._running[ticket.model] -= 1
-            if not self._running[ticket.model]:
-                del self._running[ticket.model]
+            self._running -= Counter([ticket.model])
             self._exclusive_runs = False
             for each in self._rivals(ticket):
                 if len(each.behind) < _MOST_NAMED:
                     each.behind += (ticket.name,)
         elif ticket in self._waiting:
             self._waiting.remove(ticket)
+            for each in self._rivals(ticket):
+                if each.caller == ticket.caller and each.round > ticket.round:
+                    each.round, each.rank = each.round - 1, max(each.rank - 1, 1)
         self._advance()
 
     def _advance(self) -> None:
@@ -116,7 +116,7 @@ class Queue:
                 self._exclusive_runs, ticket.running = ticket.exclusive, True
                 for each in self._rivals(ticket):
                     each.round = max(each.round - ticket.round, 0)
-                _decide(ticket)
+                ticket.decided.set()
 
     def _rivals(self, ticket: Ticket) -> Iterator[Ticket]:
         return filter(ticket.competes_with, self._waiting)
@@ -126,8 +126,3 @@ class Queue:
 
     def _must_pause(self, ticket: Ticket) -> bool:
         return self._exclusive_runs or (ticket.exclusive and bool(self._running))
-
-
-def _decide(ticket: Ticket) -> None:
-    if ticket.decided:
-        ticket.decided.set()
