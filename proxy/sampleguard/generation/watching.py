@@ -1,5 +1,6 @@
 """The watch's middleware: it looks for faults in a finished reply, and gives it as evidence."""
 
+import asyncio
 from contextlib import aclosing
 
 import structlog
@@ -44,11 +45,13 @@ class Transcript:
 
 
 async def watch(inner: Generate, plan: Plan, context: Context, *, monitor: Monitor) -> Events:
-    transcript = Transcript()
+    transcript, count = Transcript(), 0
     async with aclosing(inner(plan, context)) as events:
         async for event in events:
             transcript.add(event)
             yield event
+            if not (count := count + 1) % _RUN:
+                await asyncio.sleep(0)  # Thousands of events can arrive in one read.
     judge(monitor.watched(plan.request.model), plan, transcript, context.facts)
 
 

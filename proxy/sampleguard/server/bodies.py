@@ -27,12 +27,11 @@ from sampleguard import codec, cpu
 from sampleguard.errors import ApiError
 from sampleguard.generation.lanes import LARGE_BODIES, QUICK
 from sampleguard.generation.planning import LARGE
-from sampleguard.server.client_io import body_in_pieces, caller_of, invite_body
+from sampleguard.server.client_io import PIECE, body_in_pieces, caller_of, invite_body
 from sampleguard.settings import Settings
 
 T = TypeVar("T")
 
-_PIECE = 64 << 10
 _STEP = 4 << 10  # This decompresses to 4 MiB at the most.
 _BYTES_A_VALUE = 128
 _COLLECT_AFTER = 32 << 20
@@ -126,8 +125,7 @@ class Body:
         self.deadline = time.monotonic() + min(self._settings.timeout, self._settings.max_timeout)
         self._size = self._reply = 0
         self._user: asyncio.Task[None] | None = None
-        self._bodies = bodies
-        self._request = request
+        self._bodies, self._request = bodies, request
 
     def keep_until(self, task: asyncio.Task[None]) -> None:
         self._user = task
@@ -159,7 +157,7 @@ class Body:
                 async for piece in pieces:
                     self._check_size(size := buffer.tell() + len(piece))
                     if size > self.charge:  # To announce a length is not enough to take room.
-                        wanted = max(announced, size) if size > _PIECE else size
+                        wanted = max(announced, size) if size > PIECE else size
                         await self._bodies.take(self, wanted - self.charge)
                     buffer.write(piece)
             return buffer.getvalue()
