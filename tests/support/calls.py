@@ -70,7 +70,7 @@ def read(pieces, finish="stop", form="think", *, prefilled=False, style="xml"):
     finder = partial(Finder, calling, partial(faults.add, "call_as_text"))
     split = Split(FORMATS[form].ignoring_calls, prefilled=prefilled, thinks=True, whole=False)
     control = ControlTokens(partial(faults.add, "control_token"), tokens_of(("qwen3", "gemma4")))
-    stages, out = [TextCalls(finder, split), control, Calls(SCHEMAS, fresh_ids=False)], []
+    stages, out = [TextCalls(finder, split, control), Calls(SCHEMAS, fresh_ids=False)], []
     for piece in [*pieces, Delta(finish=finish)]:
         delta = Delta(content=piece) if isinstance(piece, str) else piece
         for stage in stages:

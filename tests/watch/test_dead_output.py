@@ -144,3 +144,58 @@ async def test_the_remedy_fits_the_device(server, proxy, details, words):
     remedy = (await finding(caller))["remedy"]
     assert words in remedy
     assert ("f16" in remedy) == (details == {"device": "GPU.0"})
+
+
+def loops(*words, after=()):
+    return lambda body: models.answers(body, *after, *words * 99, finish="length")
+
+
+def long_prompt(*words):
+    return [{"role": "user", "content": " ".join(["Tell of the sea and a boat."] * 40 + [*words])}]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("words", [(" the", " of", " a"), (" the",)])
+async def test_a_loop_from_the_first_token_is_tested_at_its_length(pair, log, streamed, words):
+    script = models.with_a_window(100, loops(*words))
+    upstream, caller = await pair(script=script, no_canary=False)
+    await caller.chat()
+    await canary_runs(log, 1)
+    for _ in range(2):
+        await caller.chat(messages=long_prompt(), stream=streamed)
+    assert await caller.findings() != {}
+    await canary_runs(log, 2)
+    assert await caller.findings() == {"degenerate": "confirmed"}
+    assert "With prompts of about" in (await finding(caller))["evidence"]
+    assert max(map(models.prompt_tokens, upstream.probes)) > 200
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("script", "asked"),
+    [
+        (loops(" the", " of", " a", after=["It was a dark night, and"]), ""),
+        (loops("ha", " "), "Say ha for ever."),
+        (loops("so", " sorry "), "Keep saying sorry."),
+        (loops("I am", " not sure. "), ""),
+        (loops("go", " "), "Go on: go go go go"),
+        (loops("0", ", "), ""),
+        (says(*[" la", " di"] * 20), ""),
+    ],
+)
+async def test_a_loop_that_is_late_or_asked_for_is_not_dead(pair, streamed, script, asked):
+    _, caller = await pair(script=script)
+    for _ in range(3):
+        await caller.chat(messages=long_prompt(asked), stream=streamed)
+    assert await caller.findings() == {}
+
+
+async def test_a_model_that_loops_on_the_recall_tests_own_words_is_not_dead(pair, log):
+    def script(body):
+        words = models.listed_words(body)
+        return (loops(f" {words[1]}", f" {words[0]}") if words else models.healthy)(body)
+
+    _, caller = await pair(script=script, no_canary=False)
+    await caller.chat()
+    await canary_runs(log, 1)
+    assert "degenerate" not in await caller.findings()

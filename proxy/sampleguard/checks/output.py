@@ -6,7 +6,7 @@ import re
 
 from sampleguard.apis.chat_body import image_part, text_part
 from sampleguard.checks.subject import GREEDY, HOT, PROMPTS, Probed, Result, Subject, chat
-from sampleguard.watch.faults import faults_of
+from sampleguard.watch.faults import faults_of, loops_from_start
 from sampleguard.watch.findings import Finding
 
 _ONE_TOKEN = re.compile(r"(\S{1,40}?)(?:\s*\1){11,}")
@@ -30,18 +30,20 @@ def ended_at_once(probed: Probed) -> bool:
     return probed.reply.finish == "stop" and probed.tokens <= 1 and not probed.text.strip()
 
 
-def noise_in(probed: Probed) -> str | None:
+def noise_in(probed: Probed, prompt: str = PROMPTS[0]) -> str | None:
     """What is wrong with it, if it looks like the output of NaN logits."""
-    faults = faults_of(probed.reply, probed.tokens, {})
+    faults = faults_of(probed.reply, probed.tokens, request := {"prompt": prompt})
     if "empty" in faults:
         return f"{probed.tokens} tokens and no text"
     if _ONE_TOKEN.fullmatch(probed.text.strip()):
         return "one token over and over"
+    if loops_from_start(probed.reply, request):
+        return "a few words over and over, from the first token"
     return "symbols and no words" if "salad" in faults else None
 
 
-def as_dead(probed: Probed) -> Result:
-    noise = noise_in(probed)
+def as_dead(probed: Probed, prompt: str = PROMPTS[0]) -> Result:
+    noise = noise_in(probed, prompt)
     seen = noise or "an end at the first token, for each of two prompts"
     finding = Finding("degenerate", "confirmed", f"A greedy probe gave {seen}.")
     finding.symptom = "noise" if noise else "first_token"

@@ -36,6 +36,9 @@ _FILLER = (
     ("the house", "the road", "the shop", "the station", "the farm", "the office", "the park"),
     ("at night.", "last week.", "for an hour.", "in the rain.", "once more.", "after work."),
 )
+_REQUEST = "Repeat the whole list, word for word. It starts with:"
+# A sound small model may loop on the words of these prompts.
+_ASKED = " ".join([_REQUEST, *WORDS, *map(" ".join, _FILLER)])
 _PIECES = re.compile(r"\w+|[^\w ]")
 _BETWEEN_WORDS = re.compile(r"[\s!-@\[-`{-~]+")
 
@@ -112,7 +115,7 @@ class _Test:
                         measured = {"prompt_tokens": last.prompt_tokens, "lists": len(attempts)}
                         evidence = f"{last.words} of {WANTED} words came back"
                         return Result("works", evidence, measured=measured)
-                    if at and all(noise_in(each.probed) for each in attempts[-2:]):
+                    if at and all(noise_in(each.probed, _ASKED) for each in attempts[-2:]):
                         break
             except ApiError as error:
                 if error.status not in (400, 404, 405, 422, 500, 501):
@@ -136,8 +139,8 @@ class _Test:
             each.probed.text or ended_at_once(each.probed) for each in chats
         )
         probes = [each.probed for each in (raw if hidden and chats else chats)]
-        if probes and all(noise_in(it) or (ended_at_once(it) and not hidden) for it in probes):
-            return as_dead(probes[0])
+        if probes and all(noise_in(p, _ASKED) or (ended_at_once(p) and not hidden) for p in probes):
+            return as_dead(probes[0], _ASKED)
 
         # A server that makes chat of raw text can pass in that form, but not fail. A chat reply
         # with no answer may still have been thinking.
@@ -157,7 +160,7 @@ class _Test:
         start = " ".join(words[:GIVEN])
         fields = {"prompt": f"{text}The list: {start}"}
         if form == "chat":
-            fields = chat(f"{text}Repeat the whole list, word for word. It starts with: {start}")
+            fields = chat(f"{text}{_REQUEST} {start}")
         probed = await self._subject.ask(fields | _GREEDY | {"max_tokens": _TOKENS[form]})
         counted = probed.prompt_tokens
         if not tokens:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-from sampleguard.apis.chat_body import forces_call
+from sampleguard.apis.chat_body import forces_call, wants_json
 from sampleguard.codec import as_objects, as_text
 from sampleguard.generation import loops
 from sampleguard.reply import Stage
@@ -33,8 +33,6 @@ def stages_for(
     chat = not request.api.raw_prompt
     if chat and not _wants_raw_text(plan):
         stages += _reasoning_and_calls(plan, observed, fault, whole)
-        own = request.profile.control_tokens or tokens_of(request.policy.layers)
-        stages.append(ControlTokens(partial(fault, "control_token"), own))
     elif not (chat or plan.route.raw_prompt) and _is_cut_at_closer(plan, whole):
         stages.append(Rejoin(prefilled=False, thinks=False, whole=whole))
     if plan.stops:
@@ -86,15 +84,18 @@ def _reasoning_and_calls(
         prefilled=prefilled,
         thinks=not request.backend.dialect(request.model).unknown if thinks is None else thinks,
         whole=whole,
+        as_json=plan.unfence or wants_json(plan.body),
     )
+    own = request.profile.control_tokens or tokens_of(request.policy.layers)
+    control = ControlTokens(partial(fault, "control_token"), own)
     if not tools:
-        return [*stages, split]
+        return [*stages, split, control]
     messages = as_objects(request.body.get("messages"))
     results = [each.get("content") for each in messages if each.get("role") in ("tool", "function")]
     style = request.policy.settings.tool_calls
     calling = Calling(tools, style, form.bounds, forces_call(plan.body), results)
     finder = partial(Finder, calling, partial(fault, "call_as_text"))
-    return [*stages, TextCalls(finder, split)]
+    return [*stages, TextCalls(finder, split, control)]
 
 
 def _wants_raw_text(plan: Plan) -> bool:

@@ -29,9 +29,9 @@ class Choices:
             return event if delta is event.deltas[0] else event.with_deltas((delta,))
         return event.with_deltas(tuple(self._run(delta, event.whole) for delta in event.deltas))
 
-    def flush(self) -> Event | None:
+    def flush(self, finish: str | None = None) -> Event | None:
         """The text still held back by choices that never finished."""
-        deltas = [self._run(Delta(index), True) for index in list(self._open)]
+        deltas = [self._run(Delta(index, finish=finish), True) for index in list(self._open)]
         rest = tuple(delta for delta in deltas if delta != Delta(delta.index))
         return Event(rest, raw_json=self._raw_json) if rest else None
 

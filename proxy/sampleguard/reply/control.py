@@ -1,4 +1,7 @@
-"""Takes a model's own control tokens, such as `<end_of_turn>`, out of an answer, unless quoted."""
+"""Takes a model's own control tokens, such as `<end_of_turn>`, out of an answer, unless quoted.
+
+A server that does not know the model's end token lets it write on, so the reply is ended there.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -23,6 +26,7 @@ _FAMILIES = {
     ("deepseek",): ("<\uff5cend\u2581of\u2581sentence\uff5c>", ""),
 }
 END_TOKENS = tuple(dict.fromkeys(t for ends, _ in _FAMILIES.values() for t in ends.split()))
+_TURN_OPENERS = ("<|im_start|>", "<start_of_turn>", "<|turn>")
 _ALL = tuple(dict.fromkeys(" ".join(map(" ".join, _FAMILIES.values())).split()))
 
 
@@ -54,15 +58,24 @@ class ControlTokens:
         """The whitespace since a control token, while nothing else has followed it."""
         self._ended = False
         """Whether the model has ended its turn, and written nothing since."""
+        # In formats with several messages to a turn, some tokens end only a message.
+        of_message = {"<|eom|>", "<|end|>" if "<|return|>" in tokens else ""}
+        self._turn_ends = {*tokens} & {*END_TOKENS} - of_message
+        self._may_be_over = self.over = False
 
     def feed(self, delta: Delta, *, last: bool) -> Delta:
+        if self.over:
+            return replace(delta, content="", finish="stop")
         if "<" not in delta.content and not self._partial and self._gap is None:
-            self._code.feed(delta.content)
+            self._code.feed("" if last else delta.content)
             return delta
         text, at, out = self._partial + delta.content, 0, []
         while True:
             start, token = find_marker(self._tokens, text, at, last=last)
             out.append(self._release(text[at:start]))
+            if self.over:  # A call that comes after an answer's end was made in an invented turn.
+                calls = () if any(out) else delta.calls
+                return replace(delta, content="".join(out), calls=calls, finish="stop")
             if not token:
                 break
             at = start + len(token)
@@ -81,6 +94,10 @@ class ControlTokens:
                 out.append(self._release(token))
             else:
                 self._found()
+                if token in _TURN_OPENERS and not self._ended:
+                    self._turn_ends = set()  # The answer shows what a turn looks like.
+                mentioned = self._code.after_space and not self._code.begins_line
+                self._may_be_over |= token in self._turn_ends and not mentioned
                 self._gap, self._ended = self._gap or [], self._ended or token in END_TOKENS
         self._partial = text[start:]
         # A server that does not know the end token runs on to the limit, but the answer is whole.
@@ -95,4 +112,7 @@ class ControlTokens:
         if not text.strip():
             return ""
         text, self._gap, self._ended = "".join(self._gap), None, False
-        return text
+        # A space or a mark after the token goes on with a sentence that mentions it.
+        self.over |= self._may_be_over and (text[0] in "\n<" or text[0].isalnum())
+        self._may_be_over = False
+        return "" if self.over else text

@@ -39,6 +39,13 @@ class Format:
         return THINK_CLOSE in self.table["thinking"].markers
 
     @cached_property
+    def json_table(self) -> Table:
+        """The table for an answer of JSON, before which a rule or a closer is left from a split."""
+        strays = dict.fromkeys(filter(None, ("---", self.closer)), "closed")
+        starts = {name: {**strays, **self.table[name].markers} for name in ("start", "closed")}
+        return {**self.table, **{k: State("content", v, "answer") for k, v in starts.items()}}
+
+    @cached_property
     def ignoring_calls(self) -> "Format":
         """The same, but a tool call's opener does not end the thinking."""
         thinking = self.table["thinking"]
@@ -76,7 +83,7 @@ def _blocks(
         "thinking": thinking,
         "theirs": State("reasoning", dict.fromkeys(opens, "their text"), otherwise="their text"),
         "their text": State("reasoning"),
-        "closed": State("content", wraps, otherwise="answer"),
+        "closed": State("content", wraps | closes, otherwise="answer"),
         "wrapped": State("content", {wrapper[1]: "answer"} if wrapper else {}),
         "answer": State("content"),
     }

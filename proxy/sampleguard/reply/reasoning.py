@@ -3,7 +3,8 @@
 `Split` scans the content for delimiters, and the server's reasoning field too once that appears.
 Reasoning is unconfirmed if only a prefilled prompt implies it, or if the server reports it for a
 model not expected to think. It is sent, and a copy is kept until content, a tool call or confirmed
-reasoning arrives. If the reply ends with `stop` before that, the copy is sent as the answer.
+reasoning arrives. If the reply ends with `stop` before that, the copy is sent as the answer. Where
+JSON was asked for, so is any reasoning that is JSON.
 
 `Learn` looks for a think tag, and passes everything through once it has seen one. `Fold` tracks
 only whether it has written an opening tag that it has yet to close.
@@ -13,6 +14,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from sampleguard.codec import is_json
 from sampleguard.events import Delta
 from sampleguard.reply.formats import THINK_CLOSE, THINK_OPEN, Format
 from sampleguard.reply.scanner import Scanner
@@ -21,9 +23,11 @@ from sampleguard.reply.scanner import Scanner
 class Split:
     """Splits raw text. Where the server has split it already, only strips tags and spaces."""
 
-    def __init__(self, form: Format, *, prefilled: bool, thinks: bool, whole: bool) -> None:
-        self._table = form.table
-        self._text = Scanner(form.table, "prefilled" if prefilled else "start")
+    def __init__(
+        self, form: Format, *, prefilled: bool, thinks: bool, whole: bool, as_json: bool = False
+    ) -> None:
+        self._table, self._as_json = form.json_table if as_json else form.table, as_json
+        self._text = Scanner(self._table, "prefilled" if prefilled else "start")
         self._reasoning: Scanner | None = None
         self._thinks = thinks
         self._whole = whole
@@ -59,11 +63,11 @@ class Split:
     def _recover_answer(self, delta: Delta, kept: list[str]) -> Delta:
         """If the reply stops with nothing but unconfirmed reasoning, return that as the content."""
         in_doubt = not self._thinks if self._reasoning else self._text.state == "assumed"
-        if delta.content or delta.calls or (delta.reasoning and not in_doubt):
+        if delta.content or delta.calls or (delta.reasoning and not (in_doubt or self._as_json)):
             self._unconfirmed = None
             return delta
         kept.append(delta.reasoning)
-        if delta.finish != "stop" or not in_doubt:
+        if delta.finish != "stop" or not (in_doubt or (self._as_json and is_json("".join(kept)))):
             return delta
         # A stream cannot take back what it sent as reasoning, but it can still give the answer.
         reasoning = "" if self._whole else delta.reasoning

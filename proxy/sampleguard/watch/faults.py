@@ -3,7 +3,7 @@
 import re
 
 from sampleguard.apis.chat_body import answer_schema, wants_json
-from sampleguard.codec import Json, as_object, as_objects
+from sampleguard.codec import Json, as_object, as_objects, encode
 from sampleguard.events import Delta
 from sampleguard.reply.calls.arguments import offered_tools
 from sampleguard.reply.schemas import mistake_in
@@ -21,6 +21,9 @@ _SALAD = re.compile(r"[!-`{-~]{10,}")
 _RESERVED = r"<(?:unused|reserved|extra_id|special|pad|unk|mask)\w*>|<\|\w+\|>|\[(?:pad|unk)\d*\]"
 _DEAD = re.compile(rf"(?:!\s*){{8,}}|(?:(?:{_RESERVED})\s*){{3,}}", re.IGNORECASE)
 _LAST = re.compile(rf"(?:!|{_RESERVED})\Z", re.IGNORECASE)
+_PHRASES = re.compile(r"((?:[^\W\d_]|[\s,]){2,40}?)\1{5}")  # Sound models repeat sentences.
+# Where a server's parser missed a value's end: a closing tag with no opener, then the next call.
+_RUNS_ON = re.compile(r"(?s)(?>.*?<(?=/?(?:parameter|arg_value)))/.*<(?:function=|invoke |tool_c)")
 _RULES_AND_DIGITS = frozenset("-=_*~#.─━═0123456789")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
@@ -30,6 +33,7 @@ def faults_of(reply: Delta, tokens: int, request: Json) -> list[str]:
     if reply.calls:
         tools, calls = offered_tools(request), [call for call in reply.calls if call.name]
         invalid = any(c.name not in tools or mistake_in(c.arguments, tools[c.name]) for c in calls)
+        invalid |= any(_RUNS_ON.match(call.arguments.replace("\\u003c", "<")) for call in calls)
         return ["invalid_call"] if invalid and tools else []
     if not reply.content.strip() and not reply.reasoning.strip():
         if tokens <= 1:
@@ -41,11 +45,26 @@ def faults_of(reply: Delta, tokens: int, request: Json) -> list[str]:
     seen = {
         "unanswered": not reply.content,
         "loop": not dead and bool(looping_passage(text)),
-        "salad": dead or is_salad(text, tokens),
+        "salad": dead or is_salad(text, tokens) or loops_from_start(reply, request),
         "broken_table": has_stray_cell(reply.content),
         "invalid_json": wants_json(request) and mistake_in(reply.content, answer_schema(request)),
     }
     return [fault for fault, present in seen.items() if present]
+
+
+def loops_from_start(reply: Delta, request: Json) -> bool:
+    """Whether it is a few words over and over until it is cut, which the prompt did not ask for."""
+    text = reply.text.strip().casefold() if reply.finish == "length" else ""
+    if not (found := _PHRASES.match(text)) or not text.startswith(text[len(found[1]) :]):
+        return False
+    prompt = encode([request.get(key) for key in ("messages", "prompt", "input", "system")])
+    asked = prompt.decode().replace("\\n", " ").casefold()
+    if not (words := re.findall(r"\w+", found[1])) or any(w in asked for w in words if len(w) > 3):
+        return False
+    # A request to repeat short words names them once or twice, or shows them repeated.
+    phrase = r"\W+".join(words)
+    named = len(re.findall(rf"\b{phrase}\b", asked))
+    return named not in (1, 2) and not re.search(rf"\b{phrase}\W+{phrase}\b", asked)
 
 
 def _expects_text(request: Json) -> bool:

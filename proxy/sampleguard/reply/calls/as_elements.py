@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sampleguard.codec import as_object, decode
-from sampleguard.reply.calls.cursor import Cursor, Found, Reader
+from sampleguard.codec import Json, as_object, decode
+from sampleguard.reply.calls.cursor import Cursor, Found, Reader, put
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,16 @@ class Elements:
             bool(self.after_name) or text.sees(*text.tools)
         )
         text.certain = bool(self.end_of_call)
-        name, arguments = text.tool(self.after_name), {}
+        name, arguments = text.tool(self.after_name), Json()
         if not self.end_of_call:
             return [(name, self._without_tags(text, name))]
         while text.take(self.key):
-            start, key = text.at, text.until(re.compile(self.after_key)).strip()
+            start, key = text.at, text.until(re.compile(self.after_key)).strip().strip("\"'")
             is_json = 'string="false"' in text.text[start : text.at]
             value = text.until(*self._ends)
             if self.outer_end:  # Qwen's XML puts each value on lines of its own.
                 value = value.removeprefix("\n").removesuffix("\n")
-            arguments[key] = _value(value, is_json=is_json)
+            put(arguments, key, _value(value, is_json=is_json))
         ends = [*filter(None, (self.end_of_call, self.outer_end))]
         left_open = arguments and text.ending == "stop" and text.at_end
         if not left_open and text.expect(*ends) != ends[-1]:

@@ -14,8 +14,9 @@ def tagged(*closers: str) -> Reader:
     """`{"name": ..., "arguments": ...}` after a tag."""
 
     def read(text: Cursor) -> Found:
+        text.at -= text.text[text.at - 1] == "["  # An opener may end with the list's bracket.
         text.certain = True
-        text.attempted = text.sees("{", *text.tools)
+        text.attempted = text.sees("{", "[{", *text.tools)
         calls = _calls(text, text.json())
         while text.take("}"):
             pass
@@ -27,8 +28,7 @@ def tagged(*closers: str) -> Reader:
 
 def bare(text: Cursor) -> Found:
     """The same with no tag, alone or in a list. Only its keys tell it from other JSON."""
-    listed = text.text[text.start] == "["
-    wrapped = not listed and text.begins_answer and text.take('"tool_calls"')
+    wrapped = text.text[text.start] != "[" and text.begins_answer and text.take('"tool_calls"')
     if not wrapped:
         _start_of_call(text)
     text.at = text.start
@@ -47,9 +47,7 @@ def bare(text: Cursor) -> Found:
 
 
 def fenced(text: Cursor) -> Found:
-    """Only as the whole answer."""
-    if not text.begins_answer:
-        raise NoCall
+    """The finder tries this only at the start of an answer."""
     text.expect("{")
     text.start = text.at - 1
     calls = bare(text)

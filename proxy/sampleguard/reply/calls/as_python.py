@@ -5,8 +5,8 @@ import re
 import warnings
 from typing import Any
 
-from sampleguard.codec import decode, encode, whole_characters
-from sampleguard.reply.calls.cursor import Cursor, Found, NoCall, Reader
+from sampleguard.codec import Json, decode, encode, whole_characters
+from sampleguard.reply.calls.cursor import Cursor, Found, NoCall, Reader, put
 
 _KEY_END = re.compile(r"=|[^\w\s.-]")
 # Some templates do not escape the quotes in a string, so its end is known by what follows it.
@@ -16,7 +16,8 @@ _STRING_ENDS = {
     )
     for quote in "\"'"
 }
-_TOKENS = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|["'()\[\]{},]""", re.DOTALL)
+STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
+_TOKENS = re.compile(STRING + r"""|["'()\[\]{},]""", re.DOTALL)
 _ESCAPES = {"\n": "\\n", "\r": "\\r", '"': '\\"', "'": "\\'"}
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 
@@ -42,12 +43,12 @@ def bare(text: Cursor) -> Found:
 def _calls(text: Cursor) -> Found:
     listed, calls = text.take("["), Found()
     while not calls or text.take(",") or text.sees(*(f"{name}(" for name in text.tools)):
-        name, arguments = text.tool("("), {}
+        name, arguments = text.tool("("), Json()
         while not text.take(")"):
             key = text.until(_KEY_END).strip()
             if text.text[text.at - 1] != "=":
                 raise NoCall
-            arguments[key] = _value(text)
+            put(arguments, key, _value(text))
             text.take(",")
         calls.append((name, arguments))
     if listed:
@@ -59,8 +60,9 @@ def _value(text: Cursor) -> Any:
     if quote := text.take('"', "'"):
         start, last = text.at, re.compile(rf"{quote}(?=\s*\)\s*\Z)")
         text.until(_STRING_ENDS[quote], last)
-        escaped = re.sub(rf"\\.|[{quote}\n\r]", _escape, text.text[start : text.at - 1], flags=re.S)
-        return _literal(quote + escaped + quote)
+        if _may_go_on(inside := text.text[start : text.at - 1], quote):
+            raise NoCall
+        return string(inside, quote)
     start, depth = text.at, 0
     for token in _TOKENS.finditer(text.text, start):
         if token[0] in ("'", '"'):
@@ -70,6 +72,17 @@ def _value(text: Cursor) -> Any:
             return _literal(text.text[start : text.at])
         depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
     return text.run_out()
+
+
+def _may_go_on(inside: str, quote: str) -> bool:
+    """Whether a string with unescaped quotes leaves a quotation or a bracket of its own open."""
+    parts = re.sub(r"\\.", "_", inside, flags=re.DOTALL).split(quote)
+    in_quotation = len(parts) % 2 == 0 and not parts[-2][-1:].isalnum()
+    return in_quotation or (len(parts) > 1 and inside.count("(") > inside.count(")"))
+
+
+def string(inside: str, quote: str) -> Any:
+    return _literal(quote + re.sub(rf"\\.|[{quote}\n\r]", _escape, inside, flags=re.S) + quote)
 
 
 def _escape(found: re.Match[str]) -> str:

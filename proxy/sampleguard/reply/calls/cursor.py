@@ -129,5 +129,11 @@ class Cursor:
         return space.end() if space else self.at
 
 
+def put(arguments: Json, key: str, value: Any) -> None:
+    """Two values for one key may be two parts of one value, which holds the format's own marks."""
+    if arguments.setdefault(key, value) != value:
+        raise NoCall
+
+
 Found: TypeAlias = list[tuple[str, Any]]
 Reader: TypeAlias = Callable[[Cursor], Found]

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from sampleguard.codec import Json, encode
+from sampleguard.codec import Json, encode, is_json
 from sampleguard.reply.calls.cursor import Cursor, Ending, Found, NoCall, Unfinished
 from sampleguard.reply.calls.formats import CALL_FORMATS, FORCED, UNKNOWN_FORMAT, Openers, is_tag
 from sampleguard.reply.code import Code
@@ -91,9 +91,14 @@ class Finder:
         if ending == "open" and self._wanted > 0:
             return
         text, at, calling = "".join(self._held), 0, self._calling
+        json_at = self._start_of_json(text) if text and ending == "stop" else len(text)
         while at < len(text):
             start, opener = find_marker(self._state, text, at, last=ending == "stop")
-            yield from self._text(text[at:start])
+            if start > json_at:  # Markup inside JSON is data, and can be costly to look at.
+                start, opener = len(text), ""
+            if opener or ending != "stop" or self.thinking:
+                self._code.feed(text[at:start])
+            yield from self._release(text[at:start])
             at = start + len(opener)
             if not opener:
                 cut_tag = by_limit and text[start:][:1] in "<[" and len(text) - start > 1
@@ -102,6 +107,9 @@ class Finder:
                 break
             if opener not in self._readers:
                 yield from self._delimiter(opener)
+                continue
+            if opener[0] == "`" and not self._begins_answer:  # It may end a longer fence.
+                yield from self._text(opener)
                 continue
             if self._is_quoted(opener):
                 self._code.has_quoted |= not self._code.inside
@@ -128,6 +136,12 @@ class Finder:
             at = cursor.at
         self._held = [text[at:]] if ending == "open" else []
         self._wanted = (len(text) - at) // 8 - 8
+
+    def _start_of_json(self, text: str) -> int:
+        """Where an answer that is all JSON begins. For any other text, its end."""
+        closer = self._calling.thinking[1]
+        answer = ((closer and text.partition(closer)[2]) or text).lstrip()
+        return len(text) - len(answer) * (self._begins_answer and is_json(answer))
 
     def _is_quoted(self, opener: str) -> bool:
         # What is left of a header runs into the text before it.
@@ -182,6 +196,9 @@ class Finder:
 
     def _text(self, text: str) -> Iterator[str]:
         self._code.feed(text)
+        return self._release(text)
+
+    def _release(self, text: str) -> Iterator[str]:
         if self._gap_is_set:  # The whitespace before the call stands for both sides.
             text = text.lstrip()
         if solid := text.rstrip():

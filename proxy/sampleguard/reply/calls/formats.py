@@ -6,6 +6,7 @@ is left where the server skips special tokens, or where the model forgot the tag
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import TypeAlias
@@ -21,6 +22,10 @@ _XML = Elements("<function=", ">", "<parameter=", ">", "</parameter>", "</functi
 _GLM = Elements(_TAG, "", "<arg_key>", r"</arg_key>\s*<arg_value>", "</arg_value>", _END_TAG)
 _ATEM = as_elements.invoke("atem:")
 _HERMES: Openers = {_TAG: as_json.tagged(_END_TAG), "{": as_json.bare}
+_LLAMA3: Openers = {"<|python_tag|>": as_json.tagged(), "{": as_json.bare}
+_PYTHON: Openers = {"[{tool}(": as_python.bare}
+_GRANITE3 = {**_HERMES, "<|tool_call|>": as_json.tagged("<|/tool_call|>"), "[{": as_json.bare}
+_SEED = replace(_XML, outer_end="</seed:tool_call>")
 _MUSE = partial(as_elements.wrapped, _ATEM, "</atem:function_calls>")
 
 
@@ -47,7 +52,13 @@ CALL_FORMATS: Mapping[str, Openers] = {
         "functions.",
         *("commentary", "analysis", "<|channel|>commentary", "<|channel|>analysis"),
     ),
-    "llama3": {"<|python_tag|>": as_json.tagged(), "{": as_json.bare},
+    "llama3": _LLAMA3,
+    "llama4": {**_LLAMA3, **_PYTHON, "<|python_start|>": as_python.tagged("<|python_end|>")},
+    "granite3": _GRANITE3,
+    "phi4": {**_GRANITE3, "functools[": as_json.tagged()},
+    "nemotron": {"<TOOLCALL>": as_json.tagged("</TOOLCALL>")},
+    "hunyuan": {"<tool_calls>": as_json.tagged("</tool_calls>")},
+    "seed-oss": {"<seed:tool_call>": partial(as_elements.either, _SEED, _HERMES[_TAG])},
     "mistral": {"[TOOL_CALLS]": as_json.mistral, "[{": as_json.bare, "{tool}{": as_json.named},
     "deepseek": {
         as_json.deepseek_token("calls begin"): as_json.deepseek,
@@ -55,10 +66,7 @@ CALL_FORMATS: Mapping[str, Openers] = {
         "{tool}{": as_json.named,
     },
     "glm": {_TAG: _GLM.read},
-    "lfm2": {
-        "<|tool_call_start|>": as_python.tagged("<|tool_call_end|>"),
-        "[{tool}(": as_python.bare,
-    },
+    "lfm2": {"<|tool_call_start|>": as_python.tagged("<|tool_call_end|>"), **_PYTHON},
     "olmo3": {"<function_calls>": as_python.tagged("</function_calls>"), "{tool}(": as_python.bare},
     "muse": {
         "<atem:function_calls>": _MUSE,
@@ -76,7 +84,7 @@ CALL_FORMATS: Mapping[str, Openers] = {
     "qwen2.5-coder": {
         **_HERMES,
         "<tools>": as_json.tagged("</tools>"),
-        "```json\n": as_json.fenced,
+        **dict.fromkeys(("```json\n", "```xml\n", "```\n"), as_json.fenced),
     },
 }
 _ANY_IN_TAG = partial(as_elements.either, _XML, partial(as_elements.either, _GLM, _HERMES[_TAG]))

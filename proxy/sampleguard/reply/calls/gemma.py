@@ -1,7 +1,8 @@
 """Gemma 4's calls, such as `call:weather{city:<|"|>Paris<|"|>,days:[1,2]}`.
 
 The quotes are special tokens, which some servers drop. The schema then shows where a string ends:
-at the next of the tool's own keys.
+at the next of the tool's own keys. A model may write plain quotes instead. Around such a string,
+those are part of it, unless its key has them too or the call shows that no token was dropped.
 """
 
 import contextlib
@@ -9,6 +10,7 @@ import re
 from typing import Any
 
 from sampleguard.codec import Json, decode
+from sampleguard.reply.calls import as_python
 from sampleguard.reply.calls.arguments import types_by_key
 from sampleguard.reply.calls.cursor import Cursor, Found, NoCall
 
@@ -18,7 +20,8 @@ _MARKS = re.compile(r'<\|"\|>|<tool_call\|>|(?=(?:<\|tool_call>)?call:[\w.-]{1,2
 _BRACES = re.compile(r"[{}]")
 _END_OF_KEY = re.compile(":")
 _END_IN_LIST = re.compile(r"(?=[,\]])")
-_END_IN_OBJECT = re.compile(r"(?=,[\w.-]+:|,<\||\}|\Z)")
+_END_IN_OBJECT = re.compile(r"""(?=,[\w.-]+:|,\s*["'][\w.-]+["']:|,<\||\}|\Z)""")
+_PLAIN = re.compile(rf"\s*({as_python.STRING})(?=\s*(?:[:,\]}}]|\Z))", re.DOTALL)
 
 
 def read(text: Cursor) -> Found:
@@ -35,8 +38,9 @@ def _arguments(text: Cursor, schema: Json) -> Json:
     arguments = {}
     try:
         while not inner.at_end:
+            delimits = text.text[text.start] == "<" or inner.sees('"', "'")
             key = _key(inner)
-            if "string" in types.pop(key, ()):
+            if "string" in types.pop(key, ()) and not (delimits and _PLAIN.match(body, inner.at)):
                 ends = "".join(f",{re.escape(other)}:|" for other in types)
                 arguments[key] = inner.until(re.compile(rf"(?={ends}\Z)"))
             else:
@@ -73,13 +77,19 @@ def _body(text: Cursor) -> str:
 
 
 def _key(text: Cursor) -> str:
-    quoted = text.until(_QUOTES) if text.take(_QUOTE) else ""
-    return quoted + text.until(_END_OF_KEY).strip()
+    return (_string(text) or "") + text.until(_END_OF_KEY).strip()
+
+
+def _string(text: Cursor) -> str | None:
+    if plain := _PLAIN.match(text.text, text.at):
+        text.at = plain.end()
+        return str(as_python.string(plain[1][1:-1], plain[1][0]))
+    return text.until(_QUOTES) if text.take(_QUOTE) else None
 
 
 def _value(text: Cursor, end: re.Pattern[str]) -> Any:
-    if text.take(_QUOTE):
-        return text.until(_QUOTES)
+    if (string := _string(text)) is not None:
+        return string
     if text.take("{"):
         members = {}
         while not text.take("}"):

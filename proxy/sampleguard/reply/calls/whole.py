@@ -3,6 +3,7 @@
 The pieces of each call are held until the choice ends, since only whole arguments can be checked.
 """
 
+import re
 import secrets
 from collections.abc import Callable, Mapping
 
@@ -17,6 +18,7 @@ from sampleguard.reply.schemas import first_mistake, violates
 _LOOP = 8
 _LONGEST_ROUND = 8
 _MOST_BLANKS = 2000
+_NAME_IN_MARKUP = re.compile(r"\s*(?:functions\.)?([\w.-]+)\s*(?:[<\[].*|:\d+)?", re.DOTALL)
 FROM_TEXT = 1 << 32
 """Calls that were found in the text are numbered from here, apart from the server's own."""
 
@@ -48,7 +50,7 @@ class Calls:
         if not last:
             return replace(delta, content=content, calls=())
 
-        calls = list(map(join_call, self._calls))
+        calls = [self._named(join_call(pieces)) for pieces in self._calls]
         # A server that parses a call cut before its first argument fills in `{}`.
         newest = calls[-1]
         unfinished = not is_json(newest.arguments) or (
@@ -84,6 +86,11 @@ class Calls:
                 if seen[-size * _LOOP :] == seen[-size:] * _LOOP:
                     return len(seen) - size * (_LOOP - 1)
         return 0
+
+    def _named(self, call: Call) -> Call:
+        """A server's parser may leave the marks around a tool's name in it."""
+        found = call.name not in self._tools and _NAME_IN_MARKUP.fullmatch(call.name)
+        return replace(call, name=found[1]) if found and found[1] in self._tools else call
 
     def _breaks_off(self, call: Call) -> bool:
         """Whether its JSON is left open, and more is missing than the closing braces."""
