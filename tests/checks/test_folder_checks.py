@@ -71,8 +71,9 @@ def test_what_a_server_strips_from_the_start_of_a_reply_is_put_back(folder, star
     assert context[1:] == written
 
 
-def test_the_reference_does_not_load_openvinos_usage_reporting():
-    code = "import sys, sampleguard.reference.model; print(sys.modules.get('openvino_telemetry'))"
+@pytest.mark.parametrize("module", ["reference.model", "demo.engine"])
+def test_openvinos_usage_reporting_is_not_loaded(module):
+    code = f"import sys, sampleguard.{module}; print(sys.modules.get('openvino_telemetry'))"
     silent = os.environ | {"CI": "true"}  # With this it sends nothing, should it be loaded.
     assert subprocess.check_output([sys.executable, "-c", code], env=silent).strip() == b"None"
 
