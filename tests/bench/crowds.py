@@ -156,9 +156,9 @@ def crowds():
     def of(bodies, **how):
         return lambda run: run.crowd(bodies, **how)
 
-    many, wrong = [asking("messages", TURNS)] * 3, {"Authorization": "Bearer no"}
-    yield "3 of 2,001 messages, with a wrong key", of(many, headers=wrong)
-    yield "3 of 2,001 messages", of(many)
+    many, wrong = [asking("messages", TURNS)] * 6, {"Authorization": "Bearer no"}
+    yield "6 of 2,001 messages, with a wrong key", of(many, headers=wrong)
+    yield "6 of 2,001 messages", of(many)
     for times in (300, 1000):
         yield f"12 of {times:,} references to 200 KB", partial(references, times=times)
     thin = (image_part(data_url(image_bytes(size=(100_000 + n, 1)))) for n in range(12))

@@ -129,15 +129,15 @@ async def test_a_reload_is_probed_in_full_until_the_budget_is_spent(watched, run
         await caller.chat(model="unlisted")  # A name that it does not know makes the proxy look.
         return (await caller.get("/sampleguard/readyz")).status == status
 
-    for _ in range(3):
+    for probes in (8 + 6, 16, 17):
         upstream.openarc.unload("smol")
         await until(lambda: ready(503))
         upstream.openarc.load("smol")
         await until(lambda: ready(200))
-        await runs(2)
+        await until(lambda probes=probes: len(upstream.probes) >= probes)
         await caller.chat()
     assert await caller.findings() == {}
-    assert len(upstream.probes) == 8 + 6 + 1 + 1  # Beyond 16, only the recall test is sent.
+    assert len(upstream.probes) == 17  # Beyond 16, only the recall test is sent.
 
 
 @pytest.mark.slow
@@ -171,6 +171,7 @@ async def test_only_the_check_that_confirmed_a_finding_clears_it(watched, runs):
 
     async def test_again(times):
         model = caller.proxy.core.monitor.model("smol")
+        await until(lambda: not model.load.canary.task)
         model.probed.clear()
         model.load.canary.due = -math.inf
         await runs(times)

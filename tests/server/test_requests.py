@@ -78,7 +78,7 @@ async def test_half_an_emoji_is_replaced_and_a_whole_one_is_kept(pair):
 
 
 async def test_a_request_and_a_reply_that_need_no_change_keep_their_bytes(pair):
-    reply = b'{ "choices": [{"index":0, "message": {"content": " Hi ", "x": 1.50}}], "y": 1e2 }'
+    reply = b'{ "choices": [{"message": {"content": " Hi ", "x": 1.50}, "finish_reason":"stop"}] }'
     upstream, caller = await pair(script=lambda _: Reply([reply]))
     body = b'{ "model": "smol", "seed":7, "messages": [], "z": 1.50 }'
     answer = await caller.send("POST", CHAT, data=body)

@@ -46,7 +46,7 @@ _TAKEN_NAMES = fields(
     "raise_exception strftime_now namespace range"
 )
 
-_JSON_CALLS = ("hermes", "qwen2.5-coder", "glm", None)
+_JSON_CALLS = ("hermes", "qwen2.5-coder", "glm", "granite3", "phi4", None)
 _ONE_PARSER, _NO_PARSER, _UNKNOWN_PARSER, _UNREADABLE = (
     "one parser",
     "no parser",
