@@ -45,7 +45,7 @@ def a_minute(name, by, *matchers):
 
 
 def quantiles(name):
-    buckets = rate(f"{name}_seconds_bucket", "model, le")
+    buckets = rate(f"{name}_bucket", "model, le")
     return {f"{{{{model}}}} p{p}": f"histogram_quantile({p / 100}, {buckets})" for p in (50, 95)}
 
 
@@ -101,15 +101,16 @@ def variable(name, query):
     )
 
 
-GRAVE = series("finding", 'level="confirmed"', 'kind!="greedy_drift"')
+GRAVE = series("finding", 'level="confirmed"', 'kind!~"greedy_drift|bad_export"')
+TROUBLE = f"2 * ({series('model_failing')} > 0) or {series('model_overdue')}"
 WRONG = 'kind=~"miscomputed|degenerate"'
 SURELY_WRONG = series("finding", 'level="confirmed"', WRONG)
 ROWS = {
     "Is sampling healthy?": [
         tiles(
             "Sampling, by model",
-            "Broken: a confirmed finding. Warning: a suspicion, or greedy drift.",
-            {"{{model}}": f"max by (model) (2 * {GRAVE} or {series('finding')})"},
+            "Broken: a confirmed finding, or failures. Warning: a lesser finding, or silence.",
+            {"{{model}}": f"max by (model) (2 * {GRAVE} or {series('finding')} or {TROUBLE})"},
             [("Healthy", "green"), ("Warning", "orange"), ("Broken", "red")],
             span=6,
         ),
@@ -211,13 +212,39 @@ ROWS = {
             "Time to first token",
             "From a streamed request's arrival to its first text, with any wait in the queue.",
             "s",
-            quantiles("time_to_first_token"),
+            quantiles("time_to_first_token_seconds"),
         ),
         chart(
             "Tokens a second",
             "Tokens written for all callers together, counted when each reply ends.",
             "suffix: tokens/s",
             {"{{model}}": rate("tokens_total", "model", 'kind="completion"')},
+        ),
+        chart(
+            "Time for each output token",
+            "By the server's own figure, or else from a stream's first text to its end.",
+            "s",
+            quantiles("time_per_output_token_seconds"),
+        ),
+        chart(
+            "Finish reasons",
+            "Why replies ended. Many with `length` mean low limits, or loops.",
+            "cpm",
+            {"{{reason}}": a_minute("finishes_total", "reason")},
+        ),
+        chart("Prompt length", "In tokens.", "short", quantiles("request_prompt_tokens"), span=8),
+        chart(
+            "Reply length", "In tokens.", "short", quantiles("request_generation_tokens"), span=8
+        ),
+        chart(
+            "Cached tokens",
+            "Prompt tokens read, and those of them that the server says it had in its cache.",
+            "suffix: tokens/s",
+            {
+                "{{model}} read": rate("tokens_total", "model", 'kind="prompt"'),
+                "{{model}} cached": rate("cached_tokens_total", "model"),
+            },
+            span=8,
         ),
     ],
 }

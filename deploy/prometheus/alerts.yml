@@ -50,6 +50,20 @@ groups:
         annotations:
           summary: "{{ $labels.model }} on {{ $labels.instance }} was exported wrongly."
           runbook: docs/monitoring.md#sampleguardbadexport
+      - alert: SampleguardFailing
+        expr: sampleguard_model_failing == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} fails every request."
+          runbook: docs/monitoring.md#sampleguardfailing
+      - alert: SampleguardSilent
+        expr: sampleguard_model_overdue == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} has left a request unanswered for long."
+          runbook: docs/monitoring.md#sampleguardsilent
       - alert: SampleguardSuspicion
         expr: sampleguard_finding{level="suspected"} == 1
         for: 15m  # The canary may wait 10 minutes for its budget before it settles one.

@@ -42,6 +42,8 @@ FIRING = [
     ("SampleguardStalled", "critical", 10, finding("stalled")),
     ("SampleguardGreedyDrift", "warning", 10, finding("greedy_drift")),
     ("SampleguardBadExport", "warning", 10, finding("bad_export")),
+    ("SampleguardFailing", "critical", 11, {'sampleguard_model_failing{model="m"}': RISES}),
+    ("SampleguardSilent", "warning", 11, {'sampleguard_model_overdue{model="m"}': RISES}),
     *(("SampleguardSuspicion", "warning", 25, finding(kind, "suspected")) for kind in KINDS),
     ("SampleguardServerDown", "critical", 12, {"sampleguard_upstream_up": FALLS}),
     ("SampleguardDown", "critical", 12, {'up{job="sampleguard"}': FALLS}),

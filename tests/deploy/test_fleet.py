@@ -89,13 +89,16 @@ async def test_a_stream_is_not_buffered_by_nginx(pair, nginx):
 async def test_prometheus_points_at_the_frozen_one_and_fills_every_panel(pair, nginx, prometheus):
     def with_mishaps(model):
         mishaps = {"crash": lambda _: document({}, 500), "loop": says("the " * 99)}
+        usage = {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 8}}
+        choice = {"message": {"content": "Again."}, "finish_reason": "stop"}
+        mishaps["cached"] = lambda _: document({"choices": [choice], "usage": usage})
         return lambda body: mishaps.get(body.get("messages", [{}])[0].get("content"), model)(body)
 
     retries = "match: '*'\nretries: 1"
     _, healthy = await pair(script=with_mishaps(models.healthy), no_canary=False, policy=retries)
     _, frozen = await pair(script=with_mishaps(models.always_greedy), no_canary=False)
     front, query, queries = nginx(healthy, frozen), prometheus(healthy, frozen), panel_queries()
-    assert len(queries) == 21
+    assert len(queries) == 30
 
     empty = set(queries) - {("Findings", "B"), ("Findings", "C"), ("Servers", "B")}  # None is dead.
     idle = ("Running and waiting", "Model reloads", "Wrong output, by model")
@@ -103,7 +106,7 @@ async def test_prometheus_points_at_the_frozen_one_and_fills_every_panel(pair, n
     async def all_have_data():
         for fields in ({}, {"stream": True}, {"top_p": "x"}):
             await front.chat(**fields)
-        for mishap in ("crash", "loop"):
+        for mishap in ("crash", "loop", "cached", "cached"):
             await front.chat(messages=[{"role": "user", "content": mishap}])
         for key in list(empty):
             if any(value > 0 or key[0] in idle for _, value in await query(queries[key])):

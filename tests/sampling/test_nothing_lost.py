@@ -115,7 +115,7 @@ async def test_files_that_rule_out_sampling_hide_the_seed_before_any_check(pair,
         ("ollama", "coder", ["40"]),
         ("llama.cpp", "coder", ["33"]),
         ("openarc", "Qwen3-8B", ["20"]),
-        ("openarc", "granite-4.0-350m", []),
+        ("openarc", "granite-4.0-350m", ["1 (greedy)"]),
         ("vllm", "coder", []),
     ],
 )

@@ -7,10 +7,12 @@ import re
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from sampleguard.watch import service
 from tests.support import models
 from tests.support.callers import until
 from tests.support.programs import command, program
-from tests.support.servers import gated, says
+from tests.support.servers import document, gated, says
+from tests.support.sick import SDPA
 from tests.support.templates import write_model
 
 pytestmark = pytest.mark.real
@@ -70,7 +72,7 @@ async def test_an_id_opens_its_row_and_no_refresh_closes_or_moves_it(pair, page)
     await page.goto(f"{caller.url}/sampleguard/#{answer.headers[ID]}")
     row = page.locator(f'[id="{answer.headers[ID]}"]')
     seed = answer.headers["X-Sampleguard-Seed"]
-    for name in ("temperature 0.35 caller", "top_p 0.9 default", f"seed {seed} random"):
+    for name in ("temperature 0.35 caller", "top_p 0.9 default", f"seed {seed} a fresh"):
         await expect(row.get_by_role("row", name=name)).to_be_visible()
 
     for _ in range(101):
@@ -102,13 +104,15 @@ async def assert_that_it_fits(page):
 
 
 async def test_green_means_tested_and_working(pair, page):
-    upstream, caller = await pair("openarc", script=models.healthy, no_canary=False)
+    script = gated(gate := asyncio.Event(), models.healthy)
+    upstream, caller = await pair("openarc", script=script, no_canary=False)
     await page.goto(f"{caller.url}/sampleguard/")
     card = page.locator("#status section")
     await expect(card).to_contain_text("Recall: untested")
+    await expect(card.locator(".badge")).to_have_text("testing")
     await expect(card.locator(".good")).to_have_count(0)
 
-    await caller.chat()
+    gate.set()
     for text in ("tested and working", "Sampling: works at", "Seed: works at", "Recall: works at"):
         await expect(card).to_contain_text(text)
     await expect(card.locator(".badge")).to_have_css("color", GREEN)
@@ -122,6 +126,7 @@ async def test_green_means_tested_and_working(pair, page):
     upstream.openarc.unload("smol")
     await caller.proxy.core.monitor.look_afresh()
     await expect(card.locator(".badge")).to_have_text("unloaded")
+    await expect(card.locator("> *")).to_have_count(1)
     await expect(card.locator(".good")).to_have_count(0)
 
 
@@ -162,7 +167,7 @@ async def test_a_request_explains_itself(pair, page):
     by_policy, by_caller = (page.locator(f'[id="{each}"]') for each in ids)
     await expect(by_policy).to_contain_text("temperature 0, from the bundled policy granite4.0")
     for text in (
-        "greedy: as this server takes it. The caller sent 0.",
+        "greedy, as this server takes it. The caller sent 0.",
         "The caller asked for greedy decoding",
         f"It waited behind {ids[0]}",
     ):
@@ -175,7 +180,7 @@ async def test_search_takes_the_start_of_an_id_twice_and_a_selection_holds_one_p
     _, caller = await pair()
     wanted = (await caller.chat()).headers[ID]
     await page.goto(f"{caller.url}/sampleguard/")
-    await page.get_by_role("searchbox").fill(f"  {wanted[:6].upper()} ")
+    await page.get_by_role("searchbox").fill(f"< {ID}: {wanted[:6].upper()} ")
     for _ in range(2):
         await page.get_by_role("searchbox").press("Enter")
         await expect(page.locator("details[open]")).to_have_id(wanted)
@@ -202,3 +207,134 @@ async def test_a_browser_logs_in_with_the_servers_key_and_keeps_refreshing(serve
     answer = await caller.chat({"Authorization": "Bearer key"})
     await expect(page.locator("#requests")).to_contain_text(answer.headers[ID][:8], timeout=9000)
     assert statuses[-1] == 200
+
+
+wide = pytest.mark.parametrize("page", [1280], indirect=True)
+
+
+async def green_card(caller, page):
+    await page.goto(f"{caller.url}/sampleguard/")
+    await expect(page.locator("#status .badge")).to_have_text(
+        ["server is up", "tested and working"]
+    )
+    return page.locator("#status section")
+
+
+@wide
+@pytest.mark.parametrize("observe", [False, True])
+async def test_a_silent_request_turns_the_page_amber_and_is_not_ended(
+    pair, page, monkeypatch, observe
+):
+    monkeypatch.setattr(service, "_LEAST_SILENCE", 1)
+    upstream, caller = await pair(
+        "openarc", script=models.healthy, no_canary=False, observe=observe
+    )
+    await page.goto(f"{caller.url}/sampleguard/")
+    await expect(page.locator("#status section")).to_contain_text("Sampling: works")
+    upstream.script = gated(gate := asyncio.Event(), models.healthy)
+    call = asyncio.create_task(caller.chat())
+    await expect(page.locator("#status .badge")).to_have_text(["server is silent", "silent"])
+    await expect(page.locator("#status")).to_contain_text(re.compile(r"silent for \d+ s"))
+    await expect(page.locator("#status .good")).to_have_count(0)
+    assert await caller.metric("model_overdue") == 1
+    assert (await caller.get("/sampleguard/readyz")).status == 200
+    gate.set()
+    assert (await call).status == 200
+    await expect(page.locator("#status .badge").first).to_have_text("server is up")
+
+
+@wide
+async def test_callers_failures_outrank_an_old_test_even_under_selected_text(pair, page, log):
+    upstream, caller = await pair(script=models.healthy, no_canary=False)
+    await caller.chat()
+    card = await green_card(caller, page)
+    await card.locator("h2").select_text()
+    upstream.script = lambda _: document({"error": "Broken"}, 500)
+    for _ in range(3):
+        await caller.chat()
+    await expect(card.locator(".badge")).to_have_text("failing")
+    await expect(page.locator("#status .good")).to_have_count(0)
+    await until(lambda: any(line["event"] == "canary failed" for line in log))
+    await page.evaluate("getSelection().removeAllRanges()")
+    await expect(card).to_contain_text("failed its last 3 requests, the last with status 500")
+    await expect(card).to_contain_text("Recall: untested")
+    assert await caller.metric("model_failing") == 1
+
+
+@wide
+async def test_the_page_says_that_a_cure_is_running_and_then_what_is_in_force(sick, proxy, page):
+    model = await sick(SDPA)
+    model.upstream.load_gate = asyncio.Event()
+    caller = await proxy(model.upstream, models=model.config, no_canary=False)
+    await page.goto(f"{caller.url}/sampleguard/")
+    await expect(page.locator("#status section .badge")).to_have_text("curing")
+    model.upstream.load_gate.set()
+    card = await green_card(caller, page)
+    for text in ("Device: GPU.1", '"ATTENTION_BACKEND": "SDPA"', "The config file differs"):
+        await expect(card).to_contain_text(text)
+
+
+POLICIES = (
+    "",
+    "force: {temperature: 0}",
+    "clamp: {temperature: [0.1, 0.5], max_tokens: [1, 99]}",
+    "reasoning: {default: false}",
+    "defaults: {top_k: 1, seed: 5, min_p: 0.1}",
+    "force: {top_p: 0.5, seed: 3}\nthinking: {force: {top_k: 9}}",
+)
+
+
+@wide
+@pytest.mark.parametrize("kind", ["openarc", "llama.cpp", "ollama"])
+async def test_the_settings_on_the_page_are_what_the_server_receives(pair, page, kind):
+    for policy in POLICIES:
+        upstream, caller = await pair(kind, QWEN, policy=f"match: {QWEN}\n{policy}")
+        await caller.chat()
+        await page.goto(f"{caller.url}/sampleguard/")
+        rows = [row.split("\t") for row in await page.locator(".settings tr").all_inner_texts()]
+        thinks = next(value for field, value, *_ in rows if field == "thinking") == "on"
+        assert thinks == ("default: false" not in policy)
+        other_mode = ", not thinking" if thinks else ", thinking"
+        shown = {
+            field: float(value.removesuffix(" (greedy)"))
+            for field, value, rule, source in rows
+            if field != "thinking"
+            and rule.startswith(("default", "forced"))
+            and not rule.endswith(other_mode)
+            and source != "built into the server"
+        }
+        (body,) = upstream.bodies
+        sent = {
+            k.replace("repeat_", "repetition_"): v
+            for k, v in body.items()
+            if type(v) in (int, float)
+        }
+        assert shown == {k: v for k, v in sent.items() if k != "seed" or "seed" in policy}, policy
+
+
+@wide
+async def test_a_caller_who_left_the_queue_shows_its_wait_and_that_nothing_was_sent(pair, page):
+    upstream, caller = await pair("openarc", script=gated(asyncio.Event()))
+    running, waiting = (asyncio.create_task(caller.chat()) for _ in range(2))
+    await until(lambda: upstream.busy and caller.proxy.core.queue.waiting)
+    await asyncio.sleep(0.1)
+    waiting.cancel()
+    await page.goto(f"{caller.url}/sampleguard/")
+    row = page.locator("#requests details")
+    await expect(row).to_contain_text("Never sent")
+    await expect(row).not_to_contain_text("Values sent")
+    assert (await caller.get("/sampleguard/status")).json["recent_requests"][0]["wait_ms"] >= 100
+    running.cancel()
+
+
+async def test_a_remedy_is_copied_whole_by_the_keyboard(pair, page):
+    _, caller = await pair("openarc", "a`b c", models.miscomputed, no_canary=False)
+    await caller.chat()
+    await page.context.grant_permissions(["clipboard-read"])
+    await page.goto(f"{caller.url}/sampleguard/")
+    await page.keyboard.press("Tab")
+    await page.keyboard.press("Enter")
+    copied = await page.evaluate("navigator.clipboard.readText()")
+    assert re.fullmatch(r"\S+ doctor --cure --upstream \S+ --model 'a`b c'", copied)
+    flags = page.locator(".notice code span", has_text="--")
+    assert await flags.evaluate_all("all => all.every(it => it.offsetHeight < 30)")

@@ -10,6 +10,7 @@ from sampleguard.backends.openarc import OpenArc
 from sampleguard.backends.ovms import Ovms
 from sampleguard.backends.snapshot import Answer, Answers
 from sampleguard.backends.vllm import Vllm
+from sampleguard.codec import Json, as_object
 
 __all__ = ["KINDS", "Answer", "Answers", "Backend", "identify", "probes"]
 
@@ -30,3 +31,10 @@ def identify(answers: Answers, kind: str = "auto", prefix: str | None = None) ->
         return KINDS[kind](answers, prefix)
     found = next((each for each in KINDS.values() if each.recognises(answers)), Backend)
     return found(answers, prefix)
+
+
+def speed_in(reply: Json) -> float | None:
+    """The tokens written in a second, where OpenArc's or llama.cpp's reply gives that."""
+    figures = as_object(reply.get("metrics") or reply.get("timings"))
+    speed = figures.get("decode_throughput (tokens/s)") or figures.get("predicted_per_second")
+    return speed if isinstance(speed, int | float) and 0 < speed < 1e6 else None

@@ -103,6 +103,8 @@ class Canary:
         except _NotNowError:
             schedule.due = min(schedule.due, due)
         except ApiError as error:
+            # An earlier pass no longer shows that it works.
+            schedule.tested = {name: it for name, it in schedule.tested.items() if not it[0]}
             locked_out = error.status in (401, 403)
             schedule.due = time.monotonic() + (ROUTINE if locked_out else RECHECK)
             remedy = {"remedy": "Give --upstream-key, or --no-canary."} if locked_out else {}

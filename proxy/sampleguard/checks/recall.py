@@ -113,8 +113,7 @@ class _Test:
                     attempts.append(last := await self._attempt(form, tokens))
                     if last.words >= ENOUGH:
                         measured = {"prompt_tokens": last.prompt_tokens, "lists": len(attempts)}
-                        evidence = f"{last.words} of {WANTED} words came back"
-                        return Result("works", evidence, measured=measured)
+                        return Result("works", "it continues the list", measured=measured)
                     if at and all(noise_in(each.probed, _ASKED) for each in attempts[-2:]):
                         break
             except ApiError as error:

@@ -83,6 +83,7 @@ def explain(
 
 def _as_json(plan: "Plan") -> dict[str, Any]:
     from sampleguard.models import summary
+    from sampleguard.sampling import overview
 
     policy, profile = plan.request.policy, plan.request.profile
     return {
@@ -95,7 +96,10 @@ def _as_json(plan: "Plan") -> dict[str, Any]:
         "changes": [{"field": c.field, "value": c.value, "reason": c.reason} for c in plan.changes],
         "ignored": plan.ignored,
         "facts": [fact._asdict() for fact in summary.facts(profile)],
-        "settings": [each._asdict() for each in summary.settings(profile, plan.request.backend)],
+        "settings": [
+            each._asdict()
+            for each in overview.settings(profile, plan.request.backend, plan.request.model)
+        ],
         "advice": summary.advice(profile, plan.request.backend),
     }
 
@@ -103,6 +107,7 @@ def _as_json(plan: "Plan") -> dict[str, Any]:
 def _as_text(plan: "Plan") -> str:
     from sampleguard.models import summary
     from sampleguard.policy.catalogue import columns
+    from sampleguard.sampling import overview
 
     policy, model = plan.request.policy, plan.request.model
     modes = {True: "thinking", False: "not thinking", None: "not known"}
@@ -113,7 +118,7 @@ def _as_text(plan: "Plan") -> str:
         ("Server", f"{plan.request.backend.name}, by {plan.route.path}"),
     ]
     parts = [columns(about), columns([("Field", "Caller", "Sent", "Rule"), *_rows(plan)])]
-    if settings := summary.settings(plan.request.profile, plan.request.backend):
+    if settings := overview.settings(plan.request.profile, plan.request.backend, model):
         parts.append(columns([("Setting", "Rule", "Value", "When", "From"), *settings]))
     if facts := [each for each in summary.facts(plan.request.profile) if each.fact != "defaults"]:
         parts.append(columns([("Fact", "Value", "From"), *facts]))

@@ -4,7 +4,9 @@ Events hold only the reply. Whatever else a middleware has to tell goes in the c
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Mapping
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -24,7 +26,9 @@ class Facts:
     ignored: tuple[str, ...] = ()
     seed_works: bool = True
     server_headers: CIMultiDict[str] | None = None
+    sent: bool = False
     waited: float = 0
+    waiting_since: float | None = None
     behind: tuple[str, ...] = ()
     """The requests that it waited for, by their ids."""
     replay: str | None = None
@@ -32,6 +36,22 @@ class Facts:
     repeats: tuple[str, ...] = ()
     retries: tuple[str, ...] = ()
     """The fault of each reply that was thrown away and sampled again."""
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Its caller may leave, and its outcome be read, before this has ended."""
+        self.waiting_since = time.monotonic()
+        try:
+            yield
+        finally:
+            self.stop_waiting()
+
+    def stop_waiting(self) -> None:
+        if self.waiting_since:
+            self.waited, self.waiting_since = (
+                self.waited + time.monotonic() - self.waiting_since,
+                None,
+            )
 
 
 @dataclass(frozen=True, slots=True)

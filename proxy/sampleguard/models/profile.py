@@ -287,7 +287,7 @@ def _sources(layers: list[_Layer]) -> dict[str, str]:
                 sources |= {f"{mode}.{rule}.{name}": source for name in getattr(rules, rule).given}
         for name in file.reasoning.model_fields_set:
             sources[f"reasoning.{name}"] = source
-        for name in ("context", "tool_calls"):
-            if getattr(file, name):
+        for name in ("context", "tool_calls", "reproducible", "retries", "stop_loops"):
+            if getattr(file, name) is not None:
                 sources[name] = source
     return sources

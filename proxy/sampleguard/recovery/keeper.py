@@ -108,6 +108,7 @@ class Keeper:
         return self._is_free(model) and model.is_served and not model.load.is_left_alone
 
     def _start(self, model: ServedModel, work: Coroutine[None, None, None]) -> None:
+        model.recovery.doing = "reloading" if model.state in ("dropped", "stalled") else "curing"
         model.recovery.holds, model.recovery.task = True, asyncio.create_task(work)
 
     async def _reload(self, model: ServedModel) -> None:

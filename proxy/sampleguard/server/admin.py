@@ -43,10 +43,10 @@ class Admin:
                 return web.Response(body=generate_latest(self._metrics.registry), headers=headers)
             case "/sampleguard":
                 headers = _UNCACHED | {"Content-Security-Policy": SECURITY_POLICY}
-                text = page(status(self._core, self._metrics, self._recent))
+                text = page(await status(self._core, self._metrics, self._recent))
                 return web.Response(text=text, content_type="text/html", headers=headers)
             case "/sampleguard/status":
-                return _json(status(self._core, self._metrics, self._recent))
+                return _json(await status(self._core, self._metrics, self._recent))
             case "/sampleguard/healthz":
                 return _json({"alive": True})
             case "/sampleguard/readyz":

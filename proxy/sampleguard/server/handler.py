@@ -63,9 +63,9 @@ class Handler:
                 await check_key()
             data = await incoming.read()
             if settings.observe:
-                tap = Observer(self._core, outcome)
-                await tap.study(incoming, data)
-                return await self._relay.forward(request, raw_target(request), data, tap)
+                with closing(Observer(self._core, outcome)) as tap:
+                    await tap.study(incoming, data)
+                    return await self._relay.forward(request, raw_target(request), data, tap)
             data = await incoming.decompress(data)
             decoded = await incoming.decode(data)
             outcome.model = as_text(decoded.body.get("model"))
@@ -152,10 +152,13 @@ class Handler:
         return plan
 
     def _close(self, outcome: Outcome) -> None:
-        model = self._core.monitor.watched(outcome.model).name
+        outcome.stop_waiting()
+        model = self._core.monitor.watched(outcome.model)
         seconds = time.monotonic() - outcome.began
-        self._metrics.add(outcome, model, seconds)
-        self._recent.add(outcome, line := outcome.log_line(model, seconds))
+        if outcome.sent and outcome.status == 200 and not outcome.error:
+            model.load.service.see(outcome.as_reply(seconds))
+        self._metrics.add(outcome, model.name, seconds)
+        self._recent.add(outcome, line := outcome.log_line(model.name, seconds), seconds)
         log.info("request", **line)
 
     async def _whole(

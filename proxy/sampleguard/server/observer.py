@@ -1,6 +1,7 @@
 """Under --observe, a request is relayed untouched, and only a copy of it is planned and watched."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -27,6 +28,8 @@ class Observer:
         self._plan: Plan | None = None
         self._reader: Reader | None = None
         self._transcript = Transcript()
+        self._model = core.monitor.watched("")
+        self.sent_at, self._heard, self._prompt_bytes = 0.0, 0.0, 0
 
     async def study(self, incoming: Body, data: bytes) -> None:
         outcome, refusal = self._outcome, None
@@ -47,15 +50,32 @@ class Observer:
                 outcome.planned(sent, sent)
                 field = error.param if error.param in LOGGED_FIELDS else "body"
                 outcome.changes = (Change(field, "refused", error.code or "refused"),)
+        self.sent_at, self._heard, self._prompt_bytes = time.time(), time.monotonic(), len(data)
+        self._model, outcome.sent = self._core.monitor.watched(outcome.model), True
+        self._model.in_flight.add(self)
+
+    def close(self) -> None:
+        self._model.in_flight.discard(self)
+
+    def silence(self) -> tuple[float, float]:
+        prompt_bytes = 0 if self._outcome.deltas else self._prompt_bytes
+        expected = self._model.load.service.silence_expected(prompt_bytes, self._plan)
+        return time.monotonic() - max(self._heard, self._model.heard), expected
+
+    def abort(self, error: ApiError) -> None:
+        """The caller gets whatever the server makes of it."""
 
     def begin(self, status: int, headers: Mapping[str, str]) -> Mapping[str, str]:
         self._outcome.status = status
+        if status >= 500:
+            self._model.failed(self._outcome.model, status)
         if self._plan and status == 200 and "Content-Encoding" not in headers:
             streamed = is_stream(headers.get("Content-Type", ""), asked=self._plan.stream)
             self._reader = Reader(self._outcome.api, streamed=streamed)
         return self._outcome.headers()
 
     def feed(self, chunk: bytes) -> None:
+        self._model.heard = time.monotonic()
         if self._reader:
             self._take(partial(self._reader.feed, chunk))
 

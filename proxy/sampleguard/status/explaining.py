@@ -1,11 +1,25 @@
 """A request in words: what its caller sent, and why its reply may repeat."""
 
+from collections.abc import Sequence
+
 from sampleguard.codec import as_object
+from sampleguard.events import Change
 from sampleguard.sampling import Plan, fields
 from sampleguard.sampling.draft import show
 from sampleguard.sampling.values import is_greedy
 
 _KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
+
+
+def briefly(changes: Sequence[Change]) -> tuple[Change, ...]:
+    """A field that went under another name is listed once, by that name."""
+    sent = {fields.FIELD_OF.get(each.field) for each in changes if each.value != "removed"} - {None}
+    return tuple(
+        each
+        for each in changes
+        if (each.value, each.reason) != ("removed", "renamed")
+        or fields.FIELD_OF.get(each.field) not in sent
+    )
 
 
 def callers_values(plan: Plan) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Prometheus metrics. Every label value is a word of ours, or a name that the server lists."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.metadata import version
 from itertools import islice, product
@@ -24,10 +24,10 @@ from sampleguard.watch.findings import LEVELS
 
 MAX_MODEL_LABELS = 64
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
-
+_TOKENS = tuple(1 << power for power in range(3, 19))
 
 # Each one's meaning, and its labels after `model`.
-COUNTERS = {
+COUNTERS: dict[str, tuple[str, ...]] = {
     "requests": ("Generation requests.", "api", "code"),
     "changes": ("Fields changed, or under --observe to be changed.", "field", "reason"),
     "ignored": ("Callers' fields that had no effect.", "field"),
@@ -38,7 +38,20 @@ COUNTERS = {
     "reloads": ("Attempts to load a dropped or hung model again.", "outcome"),
     "cures": ("Searches for a cure that the proxy made by itself.", "outcome"),
     "tokens": ("Tokens read and written.", "kind"),
+    "cached_tokens": ("Prompt tokens that the server had in its cache.",),
+    "finishes": ("Replies, by why they ended.", "reason"),
     "replays": ("Pinned requests, by whether their answer was stored.", "outcome"),
+}
+HISTOGRAMS = {
+    "request_duration_seconds": ("From request to the reply's end.", _SECONDS),
+    "time_to_first_token_seconds": ("From request to a stream's text.", _SECONDS),
+    "queue_wait_seconds": ("Time spent waiting, by those who waited.", _SECONDS),
+    "time_per_output_token_seconds": (
+        "While a reply is written.",
+        (0.005, 0.01, 0.025, *_SECONDS[:6]),
+    ),
+    "request_prompt_tokens": ("The length of a prompt.", _TOKENS),
+    "request_generation_tokens": ("The length of a reply.", _TOKENS),
 }
 # These series start at 0 for each model, so that `increase()` sees their first step.
 _FROM_ZERO = {
@@ -61,29 +74,37 @@ class Metrics:
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
-        self.duration = self._seconds("request_duration", "From request to the reply's end.")
-        self.first_token = self._seconds("time_to_first_token", "From request to a stream's text.")
-        self.queue_wait = self._seconds("queue_wait", "Time spent waiting, by those who waited.")
+        self._histograms = {
+            name: self._histogram(name, *about) for name, about in HISTOGRAMS.items()
+        }
 
     def add(self, outcome: Outcome, model: str, seconds: float) -> None:
         counts = self.counts
         counts["requests"][model, outcome.api.name, outcome.status] += 1
         if error := outcome.error:
             counts["errors"][model, error.code or "other", error.status] += 1
-        elif outcome.status == 200:
-            self.duration(model).observe(seconds)
         for change in outcome.changes:
             counts["changes"][model, change.field, change.reason] += 1
-        if outcome.tokens and outcome.replay != "hit":
+        writing, overall = outcome.speeds(seconds)
+        if overall:
             counts["tokens"][model, "prompt"] += outcome.prompt_tokens
             counts["tokens"][model, "completion"] += outcome.tokens
-        if outcome.first_token is not None:
-            self.first_token(model).observe(outcome.first_token)
-        if outcome.waited:
-            self.queue_wait(model).observe(outcome.waited)
+            counts["cached_tokens"][model,] += outcome.cached_tokens
+        label = self._label(model)
+        for name, value in (
+            ("request_duration_seconds", outcome.status == 200 and not error and seconds),
+            ("time_to_first_token_seconds", outcome.first_token),
+            ("queue_wait_seconds", outcome.waited),
+            ("time_per_output_token_seconds", writing and 1 / writing),
+            ("request_prompt_tokens", overall and outcome.prompt_tokens),
+            ("request_generation_tokens", overall and outcome.tokens),
+        ):
+            if value:
+                self._histograms[name](label).observe(value)
         for name, labels in (
             ("ignored", outcome.ignored),
             ("replays", [outcome.replay] if outcome.replay else ()),
+            ("finishes", [outcome.finish] if outcome.finish else ()),
             ("retries", outcome.retries),
             ("repeats", outcome.repeats),
             ("reply_faults", set(outcome.faults)),
@@ -137,6 +158,20 @@ class Metrics:
             findings.add_metric(labels, labels in standing)
         yield findings
 
+        for name, meaning, figure in (
+            (
+                "model_silence_seconds",
+                "For how long its oldest request has been silent.",
+                "silence",
+            ),
+            ("model_overdue", "1 while that is more than its speed explains.", "is_overdue"),
+            ("model_failing", "1 while the server fails its requests.", "is_failing"),
+        ):
+            gauge = GaugeMetricFamily(f"sampleguard_{name}", meaning, labels=["model"])
+            for model in self._labelled():
+                gauge.add_metric([model], getattr(core.monitor.models[model], figure))
+            yield gauge
+
         about = GaugeMetricFamily(
             "sampleguard_info", "The proxy and its server.", labels=["version", "backend", "mode"]
         )
@@ -150,16 +185,13 @@ class Metrics:
         ):
             yield GaugeMetricFamily(f"sampleguard_{name}", meaning, value)
 
-    def _seconds(self, name: str, meaning: str) -> Callable[[str], Histogram]:
-        histogram = Histogram(
-            f"sampleguard_{name}_seconds",
-            meaning,
-            ["model"],
-            registry=self.registry,
-            buckets=_SECONDS,
+    def _histogram(
+        self, name: str, meaning: str, buckets: Sequence[float]
+    ) -> Callable[[str], Histogram]:
+        name = f"sampleguard_{name}"
+        return cache(
+            Histogram(name, meaning, ["model"], registry=self.registry, buckets=buckets).labels
         )
-        by_label = cache(histogram.labels)
-        return lambda model: by_label(self._label(model))
 
 
 @cache

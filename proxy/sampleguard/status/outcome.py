@@ -12,15 +12,18 @@ from functools import lru_cache
 from urllib.parse import quote
 
 from sampleguard.apis import Api
+from sampleguard.backends import speed_in
 from sampleguard.codec import Json
 from sampleguard.errors import ApiError
 from sampleguard.events import Event
 from sampleguard.generation.middleware import Facts
 from sampleguard.sampling import Plan
 from sampleguard.sampling.fields import FIELD_OF
+from sampleguard.sampling.overview import source_of
 from sampleguard.status import explaining
 from sampleguard.status.clients import kind_of_client
 from sampleguard.watch.fingerprint import ReplyHash
+from sampleguard.watch.service import Reply
 
 CALLER_LEFT = 499
 # Any other field's name is a caller's text.
@@ -47,6 +50,9 @@ class Outcome(Facts):
     """Its name and the thinking mode. Empty if the request was not planned."""
     asked: Mapping[str, str] = field(default_factory=dict)
     """The caller's value for each field that it sent and that may change. It holds no text."""
+    sources: Mapping[str, str | None] = field(default_factory=dict)
+    """For each changed field, where the rule came from."""
+    variant: str | None = None
     repeatable: str | None = None
     """Why the same request would get the same reply."""
 
@@ -54,6 +60,8 @@ class Outcome(Facts):
     first_token: float | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    cached_tokens: int = 0
+    servers_speed: float | None = None
     deltas: int = 0
     finish: str | None = None
     reply: ReplyHash = field(default_factory=ReplyHash)
@@ -62,11 +70,27 @@ class Outcome(Facts):
     def tokens(self) -> int:
         return self.completion_tokens or self.deltas
 
+    def speeds(self, seconds: float) -> tuple[float | None, float | None]:
+        """Tokens a second of writing alone, and of the whole request after its wait."""
+        if self.replay == "hit" or not self.tokens:
+            return None, None
+        writing = self.servers_speed
+        if not writing and self.first_token is not None and self.deltas > 1:
+            writing = (self.tokens - 1) / max(seconds - self.first_token, 1e-6)
+        return writing, self.tokens / max(seconds - self.waited, 1e-6)
+
+    def as_reply(self, seconds: float) -> Reply:
+        writing, overall = self.speeds(seconds)
+        return Reply(self.tokens, writing or overall, writing, self.first_token, bool(self.faults))
+
     def planned(self, plan: Plan, sent: Plan) -> None:
         """Under --observe, the plan is not what is `sent`."""
         name = _quoted(plan.request.policy.name or "none")
         self.policy = f"{name}; mode={_MODES[plan.mode.thinks]}"
-        self.changes, self.ignored = tuple(plan.changes), tuple(plan.ignored)
+        self.changes, self.ignored = explaining.briefly(plan.changes), tuple(plan.ignored)
+        self.sources = {it.field: source_of(plan, it.field, it.reason) for it in plan.changes}
+        if plan.request.renamed == "variant":
+            self.variant = plan.request.body["model"].rpartition(":")[2]
         self.values, self.seed = sent.sampling.values, sent.sampling.seed
         self.asked = explaining.callers_values(plan)
         self.repeatable = explaining.why_repeatable(sent)
@@ -75,6 +99,9 @@ class Outcome(Facts):
         if event.usage:
             self.prompt_tokens = event.usage.prompt or self.prompt_tokens
             self.completion_tokens = event.usage.completion
+            self.cached_tokens = event.usage.cached or self.cached_tokens
+        if event.usage or (event.deltas and event.deltas[0].finish):
+            self.servers_speed = speed_in(event.raw_json) or self.servers_speed
         for delta in event.deltas:
             if delta.finish:
                 self.finish = delta.finish if delta.finish in _FINISHES else "other"
@@ -110,6 +137,7 @@ class Outcome(Facts):
             "error": error and error.code,
             "param": error.param if error and error.param in LOGGED_FIELDS else None,
             "policy": self.policy or None,
+            "variant": self.variant,
             "changes": self._changes() if self.policy else None,
             "ignored": list(self.ignored) or None,
             "replay": self.replay,

@@ -18,6 +18,8 @@ SECURITY_POLICY = (
     f"default-src 'none'; script-src 'sha256-{_DIGEST}'; style-src 'unsafe-inline'; "
     "connect-src 'self'; img-src data:"
 )
+# Backticks mark something to paste. A backtick in a model's name stands within quotes there.
+_PASTED = re.compile(r"""`((?:'[^']*'|"[^"]*"|[^`'"])++)`""")
 
 
 def page(status: Json) -> str:
@@ -44,6 +46,7 @@ def _renderer() -> Callable[..., str]:
     jinja.globals["values_and_changes"] = _values_and_changes
     jinja.filters |= {
         "breakable": breakable,
+        "pieces": _PASTED.split,
         "duration": lambda ms: f"{ms} ms" if ms < 1000 else f"{ms / 1000:,.1f} s",
         "moment": lambda iso: f"{iso[:10]} {iso[11:16]} UTC",
         "number": "{:,}".format,

@@ -16,7 +16,7 @@ from sampleguard.status.outcome import Outcome
 KEPT = 100
 # The log leaves out a fact that does not apply. The status has every key for every request.
 _ABSENT: Json = dict.fromkeys(
-    ("error", "param", "policy", "seed", "finish", "first_token_ms", "replay")
+    ("error", "param", "policy", "variant", "seed", "finish", "first_token_ms", "replay")
 ) | {"ignored": (), "retries": (), "faults": (), "behind": ()}
 
 
@@ -24,22 +24,30 @@ class _Ended(Struct, frozen=True, gc=False):
     began: float
     line: Json
     """The request's line in the log."""
-    values: Mapping[str, float]
     changes: Sequence[Change]
-    reply: int | None
     asked: Mapping[str, str]
-    repeatable: str | None
+    sources: Mapping[str, str | None]
+    reply: int | None
+    more: Json
+    """What the status has, and the log has not."""
 
 
 class Recent:
     def __init__(self) -> None:
         self._ended: deque[_Ended] = deque(maxlen=KEPT)
 
-    def add(self, outcome: Outcome, line: Json) -> None:
+    def add(self, outcome: Outcome, line: Json, seconds: float) -> None:
         reply = outcome.reply.value() if outcome.status == 200 and not outcome.error else None
-        began = time.time() - line["ms"] / 1000
-        told = outcome.values, outcome.changes, reply, outcome.asked, outcome.repeatable
-        self._ended.appendleft(_Ended(began, line, *told))
+        writing, overall = outcome.speeds(seconds)
+        more = {
+            "values": outcome.values,
+            "sent": outcome.sent,
+            "repeatable": outcome.repeatable,
+            "tokens_per_second": writing and round(writing, 1),
+            "overall_tokens_per_second": overall and round(overall, 1),
+        }
+        told = outcome.changes, outcome.asked, outcome.sources, reply, more
+        self._ended.appendleft(_Ended(time.time() - seconds, line, *told))
 
     def as_json(self) -> list[Json]:
         """The request that ended last comes first."""
@@ -52,11 +60,10 @@ class Recent:
                 **each.line,
                 **{key: value for key, value in _ABSENT.items() if key not in each.line},
                 "time": datetime.fromtimestamp(each.began, UTC).isoformat(timespec="seconds"),
-                "values": dict(each.values),
+                **each.more,
+                "values": dict(each.more["values"]),
                 "changes": [asdict(change) for change in each.changes],
-                "explained": [_explained(change, each.asked) for change in each.changes],
-                "repeatable": each.repeatable,
-                "tokens_per_second": _speed(each.line),
+                "explained": [_explained(change, each) for change in each.changes],
                 "identical_to": [
                     other
                     for other in alike.get((each.line["model"], each.reply), ())
@@ -67,19 +74,14 @@ class Recent:
         ]
 
 
-def _explained(change: Change, asked: Mapping[str, str]) -> Json:
+def _explained(change: Change, request: _Ended) -> Json:
+    source = request.sources.get(change.field)
     return {
         "field": change.field,
-        "caller": asked.get(change.field),
+        "caller": request.asked.get(change.field),
         "sent": change.value,
         "reason": change.reason,
-        "why": REASONS.get(change.reason, "the request would be refused"),
+        "why": f"{change.reason}, from {source}"
+        if source
+        else REASONS.get(change.reason, "the request would be refused"),
     }
-
-
-def _speed(line: Json) -> float | None:
-    """From the first token, or from the end of the wait if the reply came whole."""
-    streamed = "first_token_ms" in line
-    tokens, ms = line["tokens"] - streamed, line["ms"] - line.get("first_token_ms", line["wait_ms"])
-    generated = tokens > 0 and ms > 0 and line.get("replay") != "hit"
-    return round(tokens * 1000 / ms, 1) if generated else None

@@ -17,6 +17,7 @@ import structlog
 
 from sampleguard.backends import Answer, Backend
 from sampleguard.child import ChildFailed
+from sampleguard.models import summary
 from sampleguard.models.export import faults_in, is_export
 from sampleguard.models.folders import Folders
 from sampleguard.models.profile import Profile, by_name, make_profile
@@ -77,6 +78,13 @@ class Profiles:
         aliases = [name for name in profile.policy.settings.aliases if not glob.has_magic(name)]
         own = [name for name in aliases if await self._aliased(backend, name) == model]
         return [*(f"{model}:{variant}" for variant in profile.listed_variants), *own]
+
+    async def make_all(self) -> None:
+        """For the status. It waits a second at most, and the next call goes on from there."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                for model in list(self._monitor.models.values()):
+                    await self.of(model.load.backend, model.name)
 
     def make_early(self) -> None:
         """So that warnings come at start-up. Ollama may list hundreds; the rest wait for a use."""
@@ -170,7 +178,7 @@ def _log(model: ServedModel, profile: Profile) -> None:
             remedy=(
                 "If it is a known model under another name, save the two lines "
                 f"`match: {model.name}` and `extends: NAME` as a .yaml file in the --policies "
-                "folder. `sampleguard policy list` has the names."
+                f"folder. {summary.names_that_fit(profile)}"
                 + " Or give --models."
                 * (not profile.was_looked_for)
             ),

@@ -40,6 +40,7 @@ from sampleguard.store import Key
 from sampleguard.watch.findings import Finding, Findings
 from sampleguard.watch.passive import PassiveDetector
 from sampleguard.watch.remedies import remedy
+from sampleguard.watch.service import Service
 
 log = structlog.get_logger()
 
@@ -54,6 +55,9 @@ class Sent(Protocol):
     """A generation that the server has been asked for."""
 
     sent_at: float
+
+    def silence(self) -> tuple[float, float]:
+        """For how many seconds the server has sent nothing, and how many would be no surprise."""
 
     def abort(self, error: ApiError) -> None: ...
 
@@ -91,6 +95,7 @@ class Load:
         known = backend.unloads and backend.listing(name).generates
         self.canary = Schedule(at_load=bool(known) and not settings.no_canary)
         self.passive = PassiveDetector(self.findings, self.canary.suspect)
+        self.service = Service()
         self.thinks: dict[bool | None, bool | None] = {}
         """Whether it was seen to think, by the request's thinking switch."""
         self.profile: Profile | None = None
@@ -131,6 +136,7 @@ class Recovery:
     """The attempts to load a model again, or to cure it."""
 
     task: asyncio.Task[None] | None = None
+    doing: str = ""
     holds: bool = False
     """Whether callers wait for the task."""
     pause: float = 0
@@ -179,6 +185,27 @@ class ServedModel:
         untested = self.is_served and self.load.canary.at_load and not self.load.is_left_alone
         return untested or (self.recovery.at_work and self.recovery.holds)
 
+    @property
+    def activity(self) -> str | None:
+        """What the proxy is doing with it."""
+        testing = self.is_served and self.load.canary.task
+        return self.recovery.doing if self.recovery.at_work else "testing" if testing else None
+
+    @property
+    def silence(self) -> float:
+        return max((each.silence()[0] for each in self.in_flight), default=0)
+
+    @property
+    def is_overdue(self) -> bool:
+        return any(
+            silent > expected for silent, expected in (it.silence() for it in self.in_flight)
+        )
+
+    @property
+    def is_failing(self) -> bool:
+        passed, at = self.load.canary.tested.get("recall", (False, 0))
+        return self.is_served and self.load.service.is_failing(at if passed else 0)
+
     def begin_load(self, backend: Backend) -> None:
         if backend.unloads:
             for each in self.in_flight:
@@ -208,6 +235,12 @@ class ServedModel:
 
     def mark_used(self, name: str) -> None:
         self.used, self.used_as = time.monotonic(), name
+
+    def failed(self, name: str, status: int) -> None:
+        """The server failed a caller. If that goes on, the model is tested again."""
+        if self.load.service.see_failure(f"status {status}"):
+            self.load.canary.due = -math.inf
+            self.mark_used(name)
 
     def gone(self, cause: str | None, said: ApiError | None = None) -> ApiError:
         """The error for its callers. Only the one whose request failed gets what was `said`."""

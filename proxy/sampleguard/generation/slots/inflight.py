@@ -14,6 +14,7 @@ A timer ends the request in any of the first three states if the server is silen
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Iterable
 
@@ -52,6 +53,7 @@ class InFlight:
         self._monitor = monitor
         self._drains = settings.drains(plan.can_be_cancelled)
         self._writing = False
+        self._prompt_bytes = 0
 
         self._readable = asyncio.Event()
         self._caller_done = asyncio.Event()
@@ -139,6 +141,13 @@ class InFlight:
         self._abort_error, self._idle_timeout = error, _ABORT_AFTER
         self._set_timer(_ABORT_AFTER / 2)
 
+    def silence(self) -> tuple[float, float]:
+        """Others' replies count as a sign of life until its own begins: it may be in a queue."""
+        now = time.monotonic()
+        since = max(self._silent_since or now, -math.inf if self._begun else self.model.heard)
+        unread = 0 if self._writing else self._prompt_bytes
+        return now - since, self.model.load.service.silence_expected(unread, self.plan)
+
     async def _post(self, client: Client) -> ClientResponse:
         plan, context, settings = self.plan, self.context, self._settings
         original = context.original
@@ -149,6 +158,7 @@ class InFlight:
             headers["Content-Type"] = "application/json"
         headers["Accept-Encoding"] = "identity"
 
+        self._prompt_bytes, context.facts.sent = len(body), True
         self._idle_timeout = settings.silence_allowed(len(body))
         if not plan.asks_for_stream:
             tokens = min(plan.limit or settings.max_timeout, settings.max_timeout)

@@ -11,13 +11,13 @@ A ticket is waiting, then running, then gone. The rules:
 """
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
 from sampleguard.errors import ApiError
+from sampleguard.generation.middleware import Facts
 from sampleguard.sampling import Plan
 from sampleguard.settings import Settings
 
@@ -70,24 +70,23 @@ class Queue:
         """Whether the ticket may have to wait."""
         return not self._has_room(ticket) or self._must_pause(ticket) or bool(self._waiting)
 
-    async def acquire(self, ticket: Ticket) -> float:
-        """Returns the seconds waited. However this ends, `release` the ticket afterwards."""
+    async def acquire(self, ticket: Ticket, facts: Facts) -> None:
+        """However this ends, `release` the ticket afterwards."""
         own = (each.round for each in self._rivals(ticket) if each.caller == ticket.caller)
         self._tickets_of[ticket.caller] += 1
         ticket.round, ticket.rank = max(own, default=0) + 1, self._tickets_of[ticket.caller]
         self._waiting.append(ticket)
         self._advance()
         if ticket.running:
-            return 0
-        began = time.monotonic()
+            return
         if self.waiting > self._settings.max_waiting:
             self._waiting.pop().decided.set()
             self._advance()
-        await ticket.decided.wait()
+        with facts.waiting():
+            await ticket.decided.wait()
         if not ticket.running:
             message = f"The queue is full: {self._settings.max_waiting} requests are waiting."
             raise ApiError(503, message, code="queue_full", headers=[("Retry-After", "5")])
-        return time.monotonic() - began
 
     def release(self, ticket: Ticket) -> None:
         if ticket.rank:

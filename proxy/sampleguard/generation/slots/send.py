@@ -47,7 +47,7 @@ class Sender:
         plan, model, monitor = request.plan, request.model, self.monitor
         backend, probe = plan.request.backend, request.context.probe
         if backend.unloads:
-            await unloads.check_before(monitor, model, plan, probe=probe)
+            await unloads.check_before(monitor, model, plan, request.context)
         if not probe:
             await gate.admit(monitor.watched(model.name), plan, request.context.facts)
         load = model.load if model.is_served else None
@@ -63,6 +63,8 @@ class Sender:
             error = caught
         if error.status in (401, 403):
             self.credentials.refused(fingerprint(request.context.headers, request.context.query))
+        if error.status >= 500 and not probe:
+            monitor.watched(model.name).failed(model.name, error.status)
         if error.code == "stalled":
             monitor.stalled(model.name)
         if backend.closes_after_failure:
@@ -113,7 +115,7 @@ class Owner:
                     if not self._has_slot:
                         if queue.is_busy_for(ticket):
                             await credentials.check(context.headers, context.query, plan.route)
-                        context.facts.waited = await queue.acquire(ticket)
+                        await queue.acquire(ticket, context.facts)
                         self._has_slot, context.facts.behind = True, ticket.behind
                     await self._sender.run(request)
                 except Exception as error:

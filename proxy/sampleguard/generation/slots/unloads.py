@@ -17,6 +17,7 @@ from xxhash import xxh3_128_intdigest
 from sampleguard.backends.causes import cause_of, explain
 from sampleguard.codec import encode
 from sampleguard.errors import ApiError
+from sampleguard.generation.middleware import Context
 from sampleguard.sampling import Plan
 from sampleguard.upstream.monitor import Monitor
 from sampleguard.upstream.served import BARRED_FOR, Load, ServedModel, reloaded
@@ -29,14 +30,15 @@ _LOOK_AFTER = (0.05, 0.25)
 _MAY_COME_BACK = 10
 
 
-async def check_before(monitor: Monitor, model: ServedModel, plan: Plan, *, probe: bool) -> None:
+async def check_before(monitor: Monitor, model: ServedModel, plan: Plan, context: Context) -> None:
     """Raises if the request must not be sent."""
     backend = plan.request.backend
     await monitor.current(model.name)
     if model.state and not model.is_served:
         await monitor.refresh()  # It may have come back since the last look.
-    while model.holds_callers and not probe:
-        await asyncio.sleep(0.02)
+    while model.holds_callers and not context.probe:
+        with context.facts.waiting():
+            await asyncio.sleep(0.02)
     if model.state == "loading":
         raise _being_loaded(plan)
     went_while_waiting = model.state == "unloaded" and model.name in (backend.models or ())

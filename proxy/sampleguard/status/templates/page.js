@@ -4,7 +4,7 @@ let heard = Date.now();
 
 // Opens the newest row whose id starts so. If none is listed, each refresh looks again.
 function reveal(text = wanted) {
-  const id = text.trim().toLowerCase();
+  const id = text.split(":").pop().trim().toLowerCase(); // It may be a whole header line.
   const row = [...byId("requests").children].find((each) => id && each.id.startsWith(id));
   wanted = row ? "" : id;
   byId("missing").hidden = !wanted;
@@ -18,12 +18,21 @@ function isSelected(element) {
   return !getSelection().isCollapsed && getSelection().containsNode(element, true);
 }
 
+// A part that holds selected text keeps that, but its colours must never be out of date.
+function hold(old, fresh) {
+  byId("paused").hidden = false;
+  const live = fresh?.querySelectorAll(".live") ?? [];
+  for (const [at, each] of old.querySelectorAll(".live").entries()) {
+    if (!each.isEqualNode(live[at] ?? null)) each.replaceChildren(...(live[at]?.childNodes ?? []));
+  }
+}
+
 // Replaces each child that has changed, except one that holds selected text.
 function update(shown, fresh) {
   const parts = [...fresh.children];
   for (const [at, old] of [...shown.children].entries()) {
     if (old.isEqualNode(parts[at])) continue;
-    if (isSelected(old)) byId("paused").hidden = false;
+    if (isSelected(old)) hold(old, parts[at]);
     else if (!parts[at]) old.remove();
     else if (old.tagName === "SUMMARY") old.replaceChildren(...parts[at].childNodes);
     else old.replaceWith(parts[at]);
@@ -57,7 +66,9 @@ async function refresh() {
     });
     const top = read?.getBoundingClientRect().top;
     byId("paused").hidden = true;
+    const focused = [...document.querySelectorAll(".copy")].indexOf(document.activeElement);
     update(byId("status"), page.getElementById("status"));
+    document.querySelectorAll(".copy")[focused]?.focus({ preventScroll: true });
     updateRows(page.getElementById("requests"));
     if (read) scrollBy(0, read.getBoundingClientRect().top - top);
     if (wanted) reveal();
@@ -78,9 +89,16 @@ function follow() {
 
 byId("search").addEventListener("submit", (event) => {
   event.preventDefault();
-  const id = byId("find").value.trim();
+  const id = byId("find").value.split(":").pop().trim();
   history.replaceState(null, "", `#${id}`);
   reveal(id);
+});
+// The clipboard's own API is missing on a page that comes over plain HTTP from another machine.
+addEventListener("click", ({ target }) => {
+  if (!target.matches(".copy")) return;
+  getSelection().selectAllChildren(target.previousElementSibling);
+  target.classList.toggle("copied", document.execCommand("copy"));
+  getSelection().removeAllRanges();
 });
 addEventListener("hashchange", follow);
 follow();

@@ -1,0 +1,138 @@
+"""The status JSON's account of a model and of a request."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from sampleguard.policy import Library
+from sampleguard.policy.architectures import _POLICIES, policies_for
+from sampleguard.watch.service import Reply, Service
+from tests.support.data import recordings
+from tests.support.servers import document, recorded, says, usage_of, whole
+from tests.support.templates import write_model
+
+QWEN = "qwen3.8-27b"
+
+
+async def status(caller):
+    return (await caller.get("/sampleguard/status")).json
+
+
+def values(settings):
+    return {each["field"]: each["value"] for each in settings}
+
+
+async def test_a_card_has_variants_and_every_repair(pair):
+    policy = f"""
+        match: {QWEN}
+        reasoning: {{budget: 50, default: false}}
+        reproducible: pinned
+        retries: 1
+        stop_loops: false
+        variants: {{cold: {{force: {{temperature: 0.1}}}}}}
+    """
+    _, caller = await pair("openarc", QWEN, policy=policy)
+    await caller.chat(model=f"{QWEN}:cold")
+    shown = await status(caller)
+    (card,), (request,) = shown["models"], shown["recent_requests"]
+    expected = {"reasoning.budget": "50", "reproducible": "pinned", "retries": "1"}
+    assert values(card["settings"]).items() >= (expected | {"stop_loops": "false"}).items()
+    assert values(card["variants"]["cold"])["temperature"] == "0.1"
+    assert next(it["value"] for it in card["facts"] if it["fact"] == "thinks") == "on request"
+    assert request["variant"] == "cold"
+    assert "forced, from the variant cold" in [each["why"] for each in request["explained"]]
+
+
+async def test_under_observe_nothing_is_said_to_be_in_force(pair):
+    _, caller = await pair("openarc", QWEN, observe=True)
+    text = (await caller.get("/sampleguard/")).body.decode()
+    assert ("would apply" in text, "in force" in text) == (True, False)
+
+
+async def test_every_model_has_fresh_values(server, proxy, tmp_path):
+    names = [f"m{number}" for number in range(20)]
+    for name in names:
+        config = write_model(tmp_path / name, "qwen2_5") / "generation_config.json"
+        config.write_text('{"do_sample": true, "temperature": 0.4}')
+    upstream = await server("openarc", names)
+    caller = await proxy(upstream, "match: '*'", models=tmp_path)
+    await caller.chat()
+    upstream.openarc.unload("m1")
+    await caller.proxy.core.monitor.look_afresh()
+    Path(caller.proxy.core.settings.policies, "mine.yaml").write_text(
+        "match: '*'\nforce: {top_k: 7}"
+    )
+    await caller.proxy.reload_policies()
+    for _ in range(20):  # Each look waits for a second at most.
+        await status(caller)
+    shown = await status(caller)
+    for card in shown["models"]:
+        assert values(card["settings"]).items() >= {"temperature": "0.4", "top_k": "7"}.items()
+    whys = [each["why"] for each in shown["recent_requests"][0]["explained"]]
+    assert "default, from generation_config.json" in whys
+
+
+async def test_the_servers_own_speed_is_used_and_no_other_gets_its_label(pair):
+    exchange = next(
+        it
+        for it in recordings("openarc")
+        if "decode_through" in it["response"]["body"] and not it["request"]["json"].get("stream")
+    )
+    speed = json.loads(exchange["response"]["body"])["metrics"]["decode_throughput (tokens/s)"]
+    upstream, caller = await pair("openarc", script=lambda _: recorded(exchange))
+    await caller.chat()
+    upstream.script = says("A", "B")
+    await caller.chat()
+    shown = await status(caller)
+    assert [it["tokens_per_second"] for it in shown["recent_requests"]] == [None, round(speed, 1)]
+    assert shown["recent_requests"][0]["overall_tokens_per_second"] > 0
+    assert shown["models"][0]["health"]["tokens_per_second"] == round(speed, 1)
+    assert await caller.metric("time_per_output_token_seconds_sum") == pytest.approx(1 / speed)
+
+
+async def test_lengths_finishes_and_cached_tokens_are_counted(pair):
+    usage = usage_of(5) | {"prompt_tokens_details": {"cached_tokens": 4}}
+    reply = json.loads(whole("length", content="A").pieces[0]) | {"usage": usage}
+    _, caller = await pair(script=lambda _: document(reply))
+    await caller.chat()
+    names = ("request_prompt_tokens_sum", "request_generation_tokens_sum", "cached_tokens_total")
+    assert [await caller.metric(name) for name in names] == [9, 5, 4]
+    assert await caller.metric("finishes_total", reason="length") == 1
+
+
+async def test_a_renamed_field_is_one_entry(pair):
+    _, caller = await pair("ollama")
+    changes = (await caller.chat(max_completion_tokens=5, seed=1)).headers["X-Sampleguard-Changes"]
+    assert changes == "max_tokens=5 (renamed)"
+
+
+async def test_the_list_of_models_gives_the_context_under_each_name(server, proxy):
+    upstream = await server("vllm")
+    upstream.listed = {"smol": {"max_model_len": 4096}}
+    caller = await proxy(upstream, "match: smol\ncontext: 2000")
+    await caller.chat()
+    (entry,) = (await caller.get("/v1/models")).json["data"]
+    assert (entry["context_length"], entry["max_model_len"]) == (2000, 4096)
+
+
+async def test_a_model_with_no_policy_is_told_which_fit_its_config(pair, tmp_path):
+    config = write_model(tmp_path / "granite", "qwen2_5") / "config.json"
+    config.write_text('{"architectures": ["GraniteMoeHybridForCausalLM"]}')
+    _, caller = await pair("openarc", "granite", models=tmp_path)
+    await caller.chat()
+    assert (await status(caller))["models"][0]["advice"][-1].endswith("fits granite4.0.")
+    assert all(policies_for(f"{each}ForCausalLM", Library()) for each in _POLICIES)
+
+
+@pytest.mark.parametrize(
+    ("speed", "limit", "seconds"),
+    [(None, 4000, 60), (100, 500, 60), (10, 990, 300), (10, None, 156.6)],
+)
+def test_silence_is_expected_for_a_minute_or_thrice_what_the_speed_needs(speed, limit, seconds):
+    service = Service()
+    service.see(Reply(20, speed, None, None, False))
+    values = {"max_tokens": limit} if limit else {}
+    plan = SimpleNamespace(sampling=SimpleNamespace(values=values), asks_for_stream=False)
+    assert service.silence_expected(400, plan) == pytest.approx(seconds)
