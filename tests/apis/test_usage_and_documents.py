@@ -74,9 +74,11 @@ async def test_a_documents_title_and_context_reach_the_model(pair, in_result, st
     upstream, caller = await pair("ovms")
     source = {"type": "text", "media_type": "text/plain", "data": "High at six."}
     block = {"type": "document", "source": source, "title": "Tides", "context": "From May."}
+    block["citations"] = {"enabled": True}
     if in_result:
         block = {"type": "tool_result", "tool_use_id": "a", "content": [block]}
     body = caller.body(messages=[{"role": "user", "content": [block]}], stream=streamed)
-    await caller.post("/v1/messages", body)
+    answer = await caller.post("/v1/messages", body)
+    assert answer.headers["X-Sampleguard-Ignored"] == "citations"
     said = upstream.bodies[0]["messages"][-1]["content"]
     assert said == "Title: Tides\n\nContext: From May.\n\nHigh at six."

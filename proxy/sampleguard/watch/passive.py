@@ -1,10 +1,12 @@
-"""Passive detection: findings from callers' own requests. docs/findings.md explains the weights.
+"""Passive detection: findings from callers' own requests.
 
 Each load of a model has a detector, which keeps its recent fingerprints and some counters.
 
 - `frozen`: a sampled reply that repeats an earlier one, not by sharing its seed, adds to a score.
+  Healthy models repeat short replies at low temperatures, so those weigh less.
   A reply that differs takes the score below zero. The model is suspected at `_FROZEN_AT`.
-- `seed_ignored`: suspected when a rerun with the same seed differs in its first tokens.
+- `seed_ignored`: suspected when a rerun with the same seed differs in its first tokens. A prompt
+  cache can cause that, so each earlier long rerun that matched lets one such count as drift.
 - `greedy_drift`: suspected when a rerun differs otherwise, and confirmed by greedy reruns alone.
   A run of reruns that agree clears both this and `seed_ignored`.
 - `degenerate`: suspected after a run of dead replies; see dead_replies.py.

@@ -2,7 +2,7 @@
 
 from sampleguard.apis.chat_body import file_part, image_part, text_part
 from sampleguard.apis.chat_form import ChatForm, Node
-from sampleguard.codec import Json, encode
+from sampleguard.codec import Json, as_object, encode
 from sampleguard.errors import refusal
 
 _IGNORED = ("context_management", "container", "mcp_servers")
@@ -79,7 +79,8 @@ class Reading(ChatForm):
                 if block.type == "tool_result":
                     self._read_result(block)
             self.say(
-                role, [p for each in blocks if each.type != "tool_result" for p in _parts(each)]
+                role,
+                [p for each in blocks if each.type != "tool_result" for p in self._parts(each)],
             )
         else:
             raise message.refuse("must have one of the roles user, assistant, system")
@@ -96,19 +97,20 @@ class Reading(ChatForm):
             self.ignore_hosted(block, "messages", _HOSTED_BLOCKS)
 
     def _read_result(self, block: Node) -> None:
-        parts = [part for each in block.children("content", "text") for part in _parts(each)]
+        parts = [part for each in block.children("content", "text") for part in self._parts(each)]
         if block.fields.get("is_error"):
             parts.insert(0, text_part("The tool failed."))
         self.result(block.need("tool_use_id", str), parts)
 
+    def _parts(self, block: Node) -> list[Json]:
+        if as_object(block.fields.get("citations")).get("enabled"):
+            self.ignored.append("citations")
+        labels = [k for k in ("title", "context") if block.type == "document" and block.get(k, str)]
+        return [*(text_part(f"{k.title()}: {block.fields[k]}") for k in labels), _part(block)]
+
 
 def _is_billing(text: str) -> bool:
     return text.startswith(_BILLING) and "\n" not in text.rstrip()
-
-
-def _parts(block: Node) -> list[Json]:
-    labels = [k for k in ("title", "context") if block.type == "document" and block.get(k, str)]
-    return [*(text_part(f"{k.title()}: {block.fields[k]}") for k in labels), _part(block)]
 
 
 def _part(block: Node) -> Json:
