@@ -55,7 +55,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.model }} on {{ $labels.instance }} fails every request."
+          summary: "{{ $labels.model }} on {{ $labels.instance }} has failed its latest requests."
           runbook: docs/monitoring.md#sampleguardfailing
       - alert: SampleguardSilent
         expr: sampleguard_model_overdue == 1

@@ -338,3 +338,28 @@ async def test_a_remedy_is_copied_whole_by_the_keyboard(pair, page):
     assert re.fullmatch(r"\S+ doctor --cure --upstream \S+ --model 'a`b c'", copied)
     flags = page.locator(".notice code span", has_text="--")
     assert await flags.evaluate_all("all => all.every(it => it.offsetHeight < 30)")
+
+
+@wide
+async def test_a_selected_card_never_takes_the_colours_of_another(server, proxy, page):
+    upstream = await server("generic", ["one", "two"], lambda _: document({}, 500))
+    caller = await proxy(upstream)
+    await caller.chat()
+    await page.goto(f"{caller.url}/sampleguard/")
+    await page.locator("#status h2").first.select_text()
+    for _ in range(3):
+        await caller.chat(model="two")
+    await expect(page.locator("#status section .badge")).to_have_text(
+        ["failing", "untested"], timeout=9000
+    )
+    await expect(page.locator("#status h2")).to_have_text(["two", "one"], timeout=1000)
+
+
+@wide
+async def test_a_variant_lists_only_what_it_changes(pair, page):
+    policy = f"match: {QWEN}\nvariants: {{cold: {{force: {{temperature: 0.1}}}}}}"
+    _, caller = await pair("openarc", QWEN, policy=policy)
+    await caller.chat()
+    await page.goto(f"{caller.url}/sampleguard/")
+    shown = await page.locator(".variants td").all_inner_texts()
+    assert shown == ["thinking off", "temperature 0.1"]

@@ -1,16 +1,32 @@
 """The status JSON's account of a model and of a request."""
 
+import asyncio
+import contextlib
 import json
 from pathlib import Path
 from types import SimpleNamespace
 
+import aiohttp
 import pytest
+from aiohttp import web
 
 from sampleguard.policy import Library
 from sampleguard.policy.architectures import _POLICIES, policies_for
 from sampleguard.watch.service import Reply, Service
+from tests.support import models, servers
+from tests.support.callers import until
 from tests.support.data import recordings
-from tests.support.servers import document, recorded, says, usage_of, whole
+from tests.support.servers import (
+    CUT,
+    DONE,
+    chunk,
+    document,
+    recorded,
+    says,
+    stream,
+    usage_of,
+    whole,
+)
 from tests.support.templates import write_model
 
 QWEN = "qwen3.8-27b"
@@ -136,3 +152,86 @@ def test_silence_is_expected_for_a_minute_or_thrice_what_the_speed_needs(speed, 
     values = {"max_tokens": limit} if limit else {}
     plan = SimpleNamespace(sampling=SimpleNamespace(values=values), asks_for_stream=False)
     assert service.silence_expected(400, plan) == pytest.approx(seconds)
+
+
+async def reset(request):
+    request.transport.abort()
+    return web.Response()
+
+
+FAILURES = {
+    "cut": stream(chunk(content="A"), CUT),
+    "error": stream(chunk(content="A"), servers.event({"error": {"message": "Broken"}})),
+    "empty": stream(),
+    "reset": None,
+    "500": document({"error": "Broken"}, 500),
+}
+
+
+@pytest.mark.parametrize("observe", [False, True])
+@pytest.mark.parametrize("how", FAILURES)
+async def test_each_way_of_failing_counts_once_and_as_no_reply(pair, how, observe):
+    upstream, caller = await pair(script=lambda _: FAILURES[how], observe=observe)
+    if how == "reset":
+        upstream.routes["/v1/chat/completions"] = reset
+    for _ in range(3):
+        with contextlib.suppress(aiohttp.ClientPayloadError):
+            await caller.chat(stream=True)
+    health = (await status(caller))["models"][0]["health"]
+    assert (health["failing"], health["failures"], health["replies"]) == (True, 3, 0)
+
+
+async def test_under_observe_a_caller_who_leaves_is_no_failure(pair):
+    _, caller = await pair(
+        script=lambda _: stream(chunk(content="A"), asyncio.Event()), observe=True
+    )
+    for _ in range(10):
+        async with caller.open() as response:
+            await response.content.readline()
+    await until(lambda: not caller.proxy.core.monitor.models["smol"].in_flight)
+    assert [each["error"] for each in (await status(caller))["recent_requests"]] == [None] * 10
+
+
+async def test_one_request_that_an_sdk_tries_thrice_raises_no_alert_if_a_test_passes(pair):
+    def script(body):
+        return document({}, 500) if "socks" in json.dumps(body) else models.healthy(body)
+
+    async def says_so():
+        return b"A test has passed since" in (await caller.get("/sampleguard/")).body
+
+    _, caller = await pair(script=script, no_canary=False)
+    for _ in range(3):
+        await caller.chat()
+    await until(says_so, 5)
+    assert (await status(caller))["models"][0]["health"]["failing"]
+    assert await caller.metric("model_failing") == 0
+    await caller.chat()
+    assert (await caller.metric("model_failing"), await says_so()) == (1, False)
+
+
+@pytest.mark.parametrize("observe", [False, True])
+async def test_nothing_is_sent_to_a_server_that_is_down(pair, observe):
+    upstream, caller = await pair("openarc", observe=observe)
+    await caller.chat(stream=True)
+    await upstream.stop()
+    await caller.chat(stream=True)
+    assert [each["sent"] for each in (await status(caller))["recent_requests"]] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("choices", "pause", "known"), [(1, 0.2, True), (2, 0.2, False), (1, 0, False)]
+)
+async def test_writing_is_timed_only_for_one_choice_that_came_bit_by_bit(
+    pair, choices, pause, known
+):
+    def script(_):
+        asyncio.get_running_loop().call_later(pause, (later := asyncio.Event()).set)
+        first, last = (
+            b"".join(chunk(finish, at, content="A") for at in range(choices))
+            for finish in (None, "stop")
+        )
+        return stream(first, later, last + DONE) if pause else stream(first + last + DONE)
+
+    _, caller = await pair("vllm", script=script)
+    await caller.chat(stream=True, n=choices)
+    assert bool((await status(caller))["models"][0]["health"]["tokens_per_second"]) == known

@@ -1,6 +1,7 @@
 """Under --observe, a request is relayed untouched, and only a copy of it is planned and watched."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -27,7 +28,7 @@ class Observer:
         self._outcome = outcome
         self._plan: Plan | None = None
         self._reader: Reader | None = None
-        self._transcript = Transcript()
+        self._transcript, self._ended = Transcript(), False
         self._model = core.monitor.watched("")
         self.sent_at, self._heard, self._prompt_bytes = 0.0, 0.0, 0
 
@@ -55,7 +56,14 @@ class Observer:
         self._model.in_flight.add(self)
 
     def close(self) -> None:
+        """The relay raises if no reply began or the caller left. It returns if a reply is cut."""
+        outcome, raised = self._outcome, sys.exception()
         self._model.in_flight.discard(self)
+        if outcome.status == 200 and not (raised or self._ended or outcome.error):
+            outcome.error = ApiError(502, "The reply was cut.", code="upstream_disconnected")
+        failure = raised if isinstance(raised, ApiError) else outcome.error or outcome
+        if failure.status >= 500:
+            self._model.failed(outcome.model, failure.status)
 
     def silence(self) -> tuple[float, float]:
         prompt_bytes = 0 if self._outcome.deltas else self._prompt_bytes
@@ -67,8 +75,6 @@ class Observer:
 
     def begin(self, status: int, headers: Mapping[str, str]) -> Mapping[str, str]:
         self._outcome.status = status
-        if status >= 500:
-            self._model.failed(self._outcome.model, status)
         if self._plan and status == 200 and "Content-Encoding" not in headers:
             streamed = is_stream(headers.get("Content-Type", ""), asked=self._plan.stream)
             self._reader = Reader(self._outcome.api, streamed=streamed)
@@ -80,6 +86,7 @@ class Observer:
             self._take(partial(self._reader.feed, chunk))
 
     def end(self) -> None:
+        self._ended = True
         if self._reader:
             self._take(self._reader.close)
         if self._reader and self._plan:

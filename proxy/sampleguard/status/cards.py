@@ -69,15 +69,13 @@ def _of_profile(profile: Profile, backend: Backend, model: str) -> Json:
 
 def _health(model: ServedModel) -> Json:
     service = model.load.service
-    speed, first, replies = (
-        service.typical("writing_speed"),
-        service.typical("first_text"),
-        service.replies,
-    )
+    speed, first = service.typical("writing_speed"), service.typical("first_text")
+    replies = service.replies
     return {
         "silent_seconds": int(model.silence),
         "overdue": model.is_overdue,
         "failing": model.is_failing,
+        "passed_since": service.may_be_one_bad_request(model.load.canary.tested),
         "failures": service.failures,
         "failed_with": service.failed_with if service.failures else None,
         "replies": len(replies),

@@ -18,7 +18,7 @@ from sampleguard.checks.table import KINDS
 from sampleguard.core import Core
 from sampleguard.status import logs
 from sampleguard.status.outcome import Outcome
-from sampleguard.upstream.served import UNKNOWN
+from sampleguard.upstream.served import UNKNOWN, ServedModel
 from sampleguard.watch.faults import FAULTS
 from sampleguard.watch.findings import LEVELS
 
@@ -52,6 +52,16 @@ HISTOGRAMS = {
     ),
     "request_prompt_tokens": ("The length of a prompt.", _TOKENS),
     "request_generation_tokens": ("The length of a reply.", _TOKENS),
+}
+_HEALTH: dict[str, tuple[str, Callable[[ServedModel], float]]] = {
+    "silence_seconds": ("For how long its oldest request has been silent.", lambda it: it.silence),
+    "overdue": ("1 while that is more than its speed explains.", lambda it: it.is_overdue),
+    "failing": (
+        "1 while the server fails its requests.",
+        lambda it: (
+            it.is_failing and not it.load.service.may_be_one_bad_request(it.load.canary.tested)
+        ),
+    ),
 }
 # These series start at 0 for each model, so that `increase()` sees their first step.
 _FROM_ZERO = {
@@ -158,18 +168,10 @@ class Metrics:
             findings.add_metric(labels, labels in standing)
         yield findings
 
-        for name, meaning, figure in (
-            (
-                "model_silence_seconds",
-                "For how long its oldest request has been silent.",
-                "silence",
-            ),
-            ("model_overdue", "1 while that is more than its speed explains.", "is_overdue"),
-            ("model_failing", "1 while the server fails its requests.", "is_failing"),
-        ):
-            gauge = GaugeMetricFamily(f"sampleguard_{name}", meaning, labels=["model"])
+        for name, (meaning, figure) in _HEALTH.items():
+            gauge = GaugeMetricFamily(f"sampleguard_model_{name}", meaning, labels=["model"])
             for model in self._labelled():
-                gauge.add_metric([model], getattr(core.monitor.models[model], figure))
+                gauge.add_metric([model], figure(core.monitor.models[model]))
             yield gauge
 
         about = GaugeMetricFamily(

@@ -31,6 +31,8 @@ LOGGED_FIELDS = frozenset({*FIELD_OF, "model", "messages", "prompt", "chat_templ
 # Any other finish reason is a server's text.
 _FINISHES = frozenset({"stop", "length", "tool_calls", "content_filter", "error", "abort"})
 _MODES = {True: "thinking", False: "non-thinking", None: "unknown"}
+_LEAST_TIMED = 0.05
+"""Text that came in fewer seconds may have been held back, and says nothing of the speed."""
 _quoted = lru_cache(quote)
 
 
@@ -63,6 +65,7 @@ class Outcome(Facts):
     cached_tokens: int = 0
     servers_speed: float | None = None
     deltas: int = 0
+    choices: int = 1
     finish: str | None = None
     reply: ReplyHash = field(default_factory=ReplyHash)
 
@@ -74,9 +77,9 @@ class Outcome(Facts):
         """Tokens a second of writing alone, and of the whole request after its wait."""
         if self.replay == "hit" or not self.tokens:
             return None, None
-        writing = self.servers_speed
-        if not writing and self.first_token is not None and self.deltas > 1:
-            writing = (self.tokens - 1) / max(seconds - self.first_token, 1e-6)
+        writing, timed = self.servers_speed, seconds - (self.first_token or seconds)
+        if not writing and timed > _LEAST_TIMED and self.deltas > 1 and self.choices == 1:
+            writing = (self.tokens - 1) / timed
         return writing, self.tokens / max(seconds - self.waited, 1e-6)
 
     def as_reply(self, seconds: float) -> Reply:
@@ -103,6 +106,7 @@ class Outcome(Facts):
         if event.usage or (event.deltas and event.deltas[0].finish):
             self.servers_speed = speed_in(event.raw_json) or self.servers_speed
         for delta in event.deltas:
+            self.choices = max(self.choices, delta.index + 1)
             if delta.finish:
                 self.finish = delta.finish if delta.finish in _FINISHES else "other"
             if delta.content or delta.reasoning or delta.calls:

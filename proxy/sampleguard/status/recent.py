@@ -41,7 +41,7 @@ class Recent:
         writing, overall = outcome.speeds(seconds)
         more = {
             "values": outcome.values,
-            "sent": outcome.sent,
+            "sent": outcome.sent and line.get("error") != "upstream_unreachable",
             "repeatable": outcome.repeatable,
             "tokens_per_second": writing and round(writing, 1),
             "overall_tokens_per_second": overall and round(overall, 1),

@@ -27,12 +27,14 @@ function hold(old, fresh) {
   }
 }
 
-// Replaces each child that has changed, except one that holds selected text.
+// Replaces each child that has changed, except one that holds selected text and is still
+// about the same model. Cards change places.
 function update(shown, fresh) {
   const parts = [...fresh.children];
   for (const [at, old] of [...shown.children].entries()) {
     if (old.isEqualNode(parts[at])) continue;
-    if (isSelected(old)) hold(old, parts[at]);
+    const [was, is] = [old, parts[at]].map((each) => each?.querySelector("h2")?.textContent);
+    if (isSelected(old) && was === is) hold(old, parts[at]);
     else if (!parts[at]) old.remove();
     else if (old.tagName === "SUMMARY") old.replaceChildren(...parts[at].childNodes);
     else old.replaceWith(parts[at]);
