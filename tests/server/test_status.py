@@ -12,6 +12,7 @@ from aiohttp import web
 
 from sampleguard.policy import Library
 from sampleguard.policy.architectures import _POLICIES, policies_for
+from sampleguard.server import handler
 from sampleguard.watch.service import Reply, Service
 from tests.support import models, servers
 from tests.support.callers import until
@@ -235,3 +236,36 @@ async def test_writing_is_timed_only_for_one_choice_that_came_bit_by_bit(
     _, caller = await pair("vllm", script=script)
     await caller.chat(stream=True, n=choices)
     assert bool((await status(caller))["models"][0]["health"]["tokens_per_second"]) == known
+
+
+@pytest.mark.parametrize("observe", [False, True])
+async def test_callers_who_give_up_on_a_hung_server_count_as_failures(pair, observe, monkeypatch):
+    monkeypatch.setattr(handler, "_LONG_UNANSWERED", 0)
+    upstream, caller = await pair("vllm", script=lambda _: stream(asyncio.Event()), observe=observe)
+    for sent in (1, 2, 3):
+        asking = asyncio.create_task(caller.chat())
+        await until(lambda sent=sent: len(upstream.bodies) == sent)
+        asking.cancel()
+    await until(lambda: caller.metric("model_failing"), 5)
+    assert "left" in (await status(caller))["models"][0]["health"]["failed_with"]
+
+
+async def test_failures_outlast_the_reload_of_a_dropped_model(pair):
+    _, caller = await pair("openarc")
+    await caller.chat()
+    model = caller.proxy.core.monitor.models["smol"]
+    for _ in range(3):
+        model.failed("smol", "status 500")
+        model.enter("dropped")
+        model.begin_load(model.load.backend)
+    assert (await status(caller))["models"][0]["health"]["failing"]
+    model.begin_load(model.load.backend)
+    assert not (await status(caller))["models"][0]["health"]["failing"]
+
+
+async def test_a_model_that_is_loading_gets_no_advice(pair):
+    _, caller = await pair("openarc")
+    await caller.chat()
+    assert (await status(caller))["models"][0]["advice"]
+    caller.proxy.core.monitor.models["smol"].enter("loading")
+    assert not (await status(caller))["models"][0]["advice"]

@@ -36,6 +36,8 @@ from sampleguard.upstream.headers import end_to_end
 
 log = structlog.get_logger()
 
+_LONG_UNANSWERED = 30  # Seconds. A caller who then leaves with no text was failed by the server.
+
 
 @dataclass(frozen=True)
 class Handler:
@@ -95,6 +97,7 @@ class Handler:
             return web.Response(status=CALLER_LEFT)  # Nobody is there to read it.
         except (Exception, asyncio.CancelledError) as caught:
             if isinstance(caught, asyncio.CancelledError) and request.writer.output_size:
+                outcome.status = outcome.status if outcome.deltas else CALLER_LEFT
                 raise
             error = self._note(outcome, caught)
             outcome.status = error.status
@@ -155,8 +158,17 @@ class Handler:
         outcome.stop_waiting()
         model = self._core.monitor.watched(outcome.model)
         seconds = time.monotonic() - outcome.began
-        if outcome.sent and outcome.status == 200 and not outcome.error:
+        status = (outcome.error or outcome).status if outcome.sent else 0
+        if status == 200:
             model.load.service.see(outcome.as_reply(seconds))
+        elif status >= 500 and self._core.settings.observe:  # Otherwise its owner has counted it.
+            model.failed(outcome.model, f"status {status}")
+        elif (
+            status == CALLER_LEFT
+            and not outcome.deltas
+            and seconds - outcome.waited > _LONG_UNANSWERED
+        ):
+            model.failed(outcome.model, "no text before its caller left")
         self._metrics.add(outcome, model.name, seconds)
         self._recent.add(outcome, line := outcome.log_line(model.name, seconds), seconds)
         log.info("request", **line)

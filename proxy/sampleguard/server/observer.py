@@ -1,7 +1,6 @@
 """Under --observe, a request is relayed untouched, and only a copy of it is planned and watched."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -28,7 +27,7 @@ class Observer:
         self._outcome = outcome
         self._plan: Plan | None = None
         self._reader: Reader | None = None
-        self._transcript, self._ended = Transcript(), False
+        self._transcript = Transcript()
         self._model = core.monitor.watched("")
         self.sent_at, self._heard, self._prompt_bytes = 0.0, 0.0, 0
 
@@ -56,14 +55,10 @@ class Observer:
         self._model.in_flight.add(self)
 
     def close(self) -> None:
-        """The relay raises if no reply began or the caller left. It returns if a reply is cut."""
-        outcome, raised = self._outcome, sys.exception()
         self._model.in_flight.discard(self)
-        if outcome.status == 200 and not (raised or self._ended or outcome.error):
-            outcome.error = ApiError(502, "The reply was cut.", code="upstream_disconnected")
-        failure = raised if isinstance(raised, ApiError) else outcome.error or outcome
-        if failure.status >= 500:
-            self._model.failed(outcome.model, failure.status)
+
+    def cut(self) -> None:
+        self._outcome.error = ApiError(502, "The reply was cut.", code="upstream_disconnected")
 
     def silence(self) -> tuple[float, float]:
         prompt_bytes = 0 if self._outcome.deltas else self._prompt_bytes
@@ -86,7 +81,6 @@ class Observer:
             self._take(partial(self._reader.feed, chunk))
 
     def end(self) -> None:
-        self._ended = True
         if self._reader:
             self._take(self._reader.close)
         if self._reader and self._plan:

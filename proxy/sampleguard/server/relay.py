@@ -122,8 +122,10 @@ class Relay:
                     tap.feed(chunk)
                 await client_io.write(request, response, chunk, settings.caller_timeout)
         except TRANSPORT_ERRORS:
-            if request.transport:
+            if request.transport and not request.transport.is_closing():  # The server failed.
                 request.transport.close()  # After a clean end, a cut reply would look whole.
+                if tap:
+                    tap.cut()
         else:
             if tap:  # Only a whole reply is judged.
                 tap.end()

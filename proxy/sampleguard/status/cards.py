@@ -45,7 +45,7 @@ async def card(core: Core, name: str) -> Json:
         "refused": bool(load.refusal),
         "cure": core.keeper.note_on(model),
     }
-    if name == UNKNOWN:
+    if name == UNKNOWN or model.state == "loading":
         return about | {"policy": None, "facts": [], "settings": [], "variants": {}, "advice": []}
     profile = core.profiles.at_hand(model)
     advice = summary.advice(profile, load.backend)

@@ -212,7 +212,10 @@ class ServedModel:
                 if not _is_answering(backend.listing(self.name).loaded_at, each):
                     each.abort(reloaded())
         self._end_load("it was loaded again")
-        self.state, self.load, self.cause = "loaded", Load(self.name, backend, self._settings), None
+        last, self.load = self.load, Load(self.name, backend, self._settings)
+        self.state, self.cause = "loaded", None
+        if last.was_dropped:  # Or a model that every request unloads would never count as failing.
+            self.load.service = last.service
 
     def enter(self, state: State) -> None:
         was_served, self.state, findings = self.is_served, state, self.load.findings
@@ -236,9 +239,9 @@ class ServedModel:
     def mark_used(self, name: str) -> None:
         self.used, self.used_as = time.monotonic(), name
 
-    def failed(self, name: str, status: int) -> None:
+    def failed(self, name: str, how: str) -> None:
         """The server failed a caller. If that goes on, the model is tested again."""
-        if self.load.service.see_failure(f"status {status}"):
+        if self.load.service.see_failure(how):
             self.load.canary.due = -math.inf
             self.mark_used(name)
 

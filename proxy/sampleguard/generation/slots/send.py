@@ -64,7 +64,7 @@ class Sender:
         if error.status in (401, 403):
             self.credentials.refused(fingerprint(request.context.headers, request.context.query))
         if error.status >= 500 and not probe:
-            monitor.watched(model.name).failed(model.name, error.status)
+            monitor.watched(model.name).failed(model.name, f"status {error.status}")
         if error.code == "stalled":
             monitor.stalled(model.name)
         if backend.closes_after_failure:
