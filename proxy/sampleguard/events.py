@@ -6,6 +6,7 @@ so that fields we know nothing of reach the caller.
 
 from collections.abc import Iterable
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from sampleguard.codec import Json, encode
 
 _BYTES_AN_EVENT = 1024
 _MERGE_AFTER = 128 << 10
+_index = attrgetter("index")
 
 
 class Call(Struct, frozen=True):
@@ -71,6 +73,7 @@ class Event(Struct, frozen=True):
     """The bytes received, to be forwarded as they are. None if the event must be encoded again."""
     whole: bool = False
     """Whether this is an entire unstreamed reply."""
+    count: int = 1  # Of the events that were merged into it.
 
     @property
     def has_text(self) -> bool:
@@ -98,7 +101,7 @@ class Held(list[Event]):
         if self.size - self._size_before_run > _MERGE_AFTER and self._run > 1:
             run = self[-self._run :]
             raw = b"".join(each.raw or b"" for each in run) if self._keep_raw else None
-            self[-self._run :] = [replace(gather(run), raw=raw, whole=False)]
+            self[-self._run :] = [replace(gather(run), raw=raw, whole=False, count=len(run))]
             self.size = self._size_before_run + 3 * len(encode(self[-1]))
             self._run, self._size_before_run = 0, self.size
 
@@ -151,7 +154,3 @@ def _merge(objects: Iterable[Json], into: Json | None = None) -> Json:
             elif value is not None or before is None:
                 merged[key] = list(value) if isinstance(value, list) else value
     return merged
-
-
-def _index(item: Delta | Call) -> int:
-    return item.index

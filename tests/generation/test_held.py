@@ -55,6 +55,16 @@ async def test_a_long_reply_is_not_kept_token_by_token(pair, monkeypatch, way):
     assert kept < 1000
 
 
+async def test_merged_tokens_count_where_the_server_sends_no_usage(pair):
+    reply = stream(*(chunk(content=word) for word in WORDS[:500]), chunk("stop"), DONE)
+    counts = []
+    for retries in (0, 1):
+        policy = f"match: '*'\nretries: {retries}"
+        _, caller = await pair("ollama", script=lambda _: reply, policy=policy)
+        counts.append((await caller.chat(n=2, stop="never")).usage["completion_tokens"])
+    assert counts[0] == counts[1] >= 1000
+
+
 KINDS = st.sampled_from(
     [
         Delta(),

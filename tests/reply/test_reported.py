@@ -13,6 +13,7 @@ from tests.support.servers import DONE, chunk, says, stream, whole
 pytestmark = pytest.mark.parametrize("streamed", [False, True])
 
 QWEN, GEMMA, LFM = "Qwen2.5-7B-Instruct", "gemma-4-e4b-it", "LFM2-1.2B"
+LLAMA = "Llama-3.1-8B-Instruct"
 NOTE = '{"name": "note", "arguments": {"title": "x"}}'
 CALLED = ("", [("note", '{"title":"x"}')], "tool_calls")
 INVENTED = "<|im_end|>\n<|im_start|>user\nWrite more.<|im_end|>\n<|im_start|>assistant\n"
@@ -35,6 +36,9 @@ AS_JSON = {"type": "json_schema", "json_schema": {"name": "it", "schema": {"type
         (GEMMA, 'call:note{"title": "x", "days": 7}', {"title": "x", "days": 7}),
         (GEMMA, """<|tool_call>call:note{title:<|"|>'x'<|"|>}<tool_call|>""", {"title": "'x'"}),
         (GEMMA, """call:note{tags:['Tis so,"a" b]}""", {"tags": ["'Tis so", '"a" b']}),
+        (GEMMA, "<|tool_call>call:note{body:'it's ok'}<tool_call|>", {"body": "it's ok"}),
+        (GEMMA, r"call:note{tags:['C:\users\new','\d\b']}", {"tags": [r"C:\users\new", r"\d\b"]}),
+        (GEMMA, r'call:note{tags:["a\n\\d\u00e9"]}', {"tags": ["a\n\\dé"]}),
         ("qwen3-coder", '<function=note><parameter="days">7</parameter></function>', {"days": 7}),
         (LFM, "[note(body='It's f('a') :)', days=7)]", {"body": "It's f('a') :)", "days": 7}),
         (LFM, r"[note(body='f(\'a', days=7)]", {"body": "f('a", "days": 7}),
@@ -77,9 +81,11 @@ async def test_an_ambiguous_call_is_not_read_in_part(pair, streamed, model, text
         (QWEN, "A red barn.<|endoftext|>Human: More.", ("A red barn.", [], "stop")),
         (QWEN, CALL + INVENTED + CALL.replace('"x"', '"y"'), CALLED),
         (GEMMA, "A red barn.<turn|>\n<|turn>user\nMore.", ("A red barn.", [], "stop")),
-        (QWEN, "It ends at <|im_end|>\nSee?", ("It ends at \nSee?", [], "stop")),
-        (QWEN, "A mark (<|im_end|>) ends it.", ("A mark () ends it.", [], "stop")),
-        (QWEN, "So:\n<|im_start|>Hi<|im_end|>\nSee?", ("So:\nHi\nSee?", [], "stop")),
+        (QWEN, f"Paris{INVENTED}Hay.", ("Paris", [], "stop")),
+        (QWEN, f"{CALL}<|endoftext|>Human: More.\n{CALL}", CALLED),
+        (QWEN, f"Wait.\n{CALL}{INVENTED}{CALL}", ("Wait.\n", *CALLED[1:])),
+        (GEMMA, "A list\n<turn|>\n<|turn>user\nMore.", ("A list\n", [], "stop")),
+        (LLAMA, "Paris<|eot_id|><|start_header_id|>user", ("Paris", [], "stop")),
         ("unheard-of", f"Hi.{INVENTED}Hay.", (f"Hi.{INVENTED}Hay.", [], "stop")),
     ],
 )
@@ -88,6 +94,40 @@ async def test_the_models_own_end_token_ends_its_reply(pair, streamed, model, te
     assert await ask(caller, streamed, tools=offer()) == reply
     if CALL not in text and "tool_call" not in text:
         assert await ask(caller, streamed) == reply
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [
+        (QWEN, "It ends at <|im_end|>\nSee?"),
+        (QWEN, "The token is <|im_end|>"),
+        (QWEN, "<|im_end|> ends a turn, and <|im_start|> begins one."),
+        (QWEN, "A mark (<|im_end|>) ends it."),
+        (QWEN, "So:\n<|im_start|>Hi.<|im_end|>\n<|im_start|>user\nSee?"),
+        (QWEN, "This is it.\n\n<|im_end|>\n\nIt ends a turn."),
+        (QWEN, "They are:\n<|im_end|>\n<|im_start|>\nNo more."),
+        (QWEN, "1.<|im_end|>\n2.<|endoftext|>\nNo more."),
+        (QWEN, "模型用<|im_end|>结束一轮对话。"),
+        (QWEN, "<td><|im_end|></td><td>ends</td>"),
+        (QWEN, "eos=<|im_end|>\npad=0"),
+        (QWEN, "Join them as one<|endoftext|>two for training."),
+        (GEMMA, "It starts with <bos> and ends with <eos>."),
+        (LLAMA, "<|start_header_id|>user<|end_header_id|>\nHi!<|eot_id|><|start_header_id|>See?"),
+    ],
+)
+async def test_an_answer_about_control_tokens_is_whole(pair, streamed, model, text):
+    upstream, caller = await pair(model=model)
+    for pieces, fields in ((text, {}), ([text], {"tools": offer()})):
+        upstream.script = says(*pieces)
+        assert await ask(caller, streamed, **fields) == (text, [], "stop")
+    assert await faults(caller) == {}
+
+
+async def test_a_mention_is_whole_beside_the_servers_own_call(pair, streamed):
+    call = {"id": "a", "type": "function", "function": {"name": "note", "arguments": "{}"}}
+    message = {"content": (text := "I set it to <|im_end|>\nSee?"), "tool_calls": [call]}
+    _, caller = await pair(model=QWEN, script=replies(message, "tool_calls"))
+    assert await ask(caller, streamed, tools=offer()) == (text, [("note", "{}")], "tool_calls")
 
 
 @pytest.mark.parametrize(

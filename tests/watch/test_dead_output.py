@@ -176,6 +176,8 @@ async def test_a_loop_from_the_first_token_is_tested_at_its_length(pair, log, st
     [
         (loops(" the", " of", " a", after=["It was a dark night, and"]), ""),
         (loops("ha", " "), "Say ha for ever."),
+        (loops("ha"), "Say hahaha for ever."),
+        (loops("你好"), "请一直重复你好这个词"),
         (loops("so", " sorry "), "Keep saying sorry."),
         (loops("I am", " not sure. "), ""),
         (loops("go", " "), "Go on: go go go go"),
@@ -188,6 +190,16 @@ async def test_a_loop_that_is_late_or_asked_for_is_not_dead(pair, streamed, scri
     for _ in range(3):
         await caller.chat(messages=long_prompt(asked), stream=streamed)
     assert await caller.findings() == {}
+
+
+async def test_a_loop_that_relayed_instructions_ask_for_is_not_dead(pair):
+    output = [{"type": "message", "content": [{"type": "output_text", "text": "ha " * 99}]}]
+    cut = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    _, caller = await pair(script=lambda _: document({"output": output, **cut}))
+    for instructions, count in (("Say ha for ever.", 0), ("Be brief.", 1)):
+        body = {"model": caller.model, "instructions": instructions, "input": "Begin."}
+        await caller.post("/v1/responses", body)
+        assert await caller.metric("reply_faults_total", kind="salad") == count
 
 
 async def test_a_model_that_loops_on_the_recall_tests_own_words_is_not_dead(pair, log):

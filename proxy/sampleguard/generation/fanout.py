@@ -35,7 +35,7 @@ class Merger:
         self._raw_json = self._raw_json or event.raw_json
         self._usage = event.usage or self._usage
         if event.deltas and (self._deltas or event.has_text):  # An opening role is no token.
-            self._deltas += 1
+            self._deltas += event.count
         return Event(deltas, raw_json=self._raw_json) if event.raw_json else event
 
     def end_generation(self) -> Event:
@@ -69,9 +69,7 @@ async def budget(inner: Generate, plan: Plan, context: Context, *, can_stop: boo
     cut the answer too, so the answer is held back until it is known to be whole.
     """
     assert plan.budget
-    first = plan
-    if not can_stop:
-        first = await plan_again(plan, max_tokens=plan.budget, budget=plan.budget)
+    first = plan if can_stop else await plan_again(plan, max_tokens=plan.budget, budget=plan.budget)
 
     merger, notes, held = Merger(), [], Held()
     answering = out_of_time = False

@@ -70,6 +70,10 @@ class Code:
         return not self._line_end[-1:].strip()
 
     @property
+    def ends_sentence(self) -> bool:
+        return bool(re.search(r"(?:\D\d*[.!?\u3002\uff01\uff1f]|\}|```)\Z", self._line_end))
+
+    @property
     def in_word(self) -> bool:
         return self._line_end[-1:].isalnum() or self._line_end[-1:] == "_"
 

@@ -3,6 +3,7 @@
 A server that does not know the model's end token lets it write on, so the reply is ended there.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
@@ -26,7 +27,11 @@ _FAMILIES = {
     ("deepseek",): ("<\uff5cend\u2581of\u2581sentence\uff5c>", ""),
 }
 END_TOKENS = tuple(dict.fromkeys(t for ends, _ in _FAMILIES.values() for t in ends.split()))
-_TURN_OPENERS = ("<|im_start|>", "<start_of_turn>", "<|turn>")
+_OPENERS = ("<|im_start|>", "<start_of_turn>", "<|turn>")
+# An end token and the next turn: after a line's end, after a word, and after a sentence or a call.
+_OPENED = re.compile(rf"<[^>]+>\s*(?:{'|'.join(map(re.escape, _OPENERS))})\w")
+_MARKUP = re.compile(r"<[^>]+>\s*<(?:[|\uff5c]|start_of_turn>)")
+_RUNS_ON = re.compile(r"<[^>]+>(?:[\n<]|\w)")
 _ALL = tuple(dict.fromkeys(" ".join(map(" ".join, _FAMILIES.values())).split()))
 
 
@@ -55,13 +60,17 @@ class ControlTokens:
         self._code = Code()
         self._partial = ""
         self._gap: list[str] | None = None
-        """The whitespace since a control token, while nothing else has followed it."""
+        """Tokens and whitespace that are dropped if no text of this turn follows."""
         self._ended = False
         """Whether the model has ended its turn, and written nothing since."""
         # In formats with several messages to a turn, some tokens end only a message.
-        of_message = {"<|eom|>", "<|end|>" if "<|return|>" in tokens else ""}
-        self._turn_ends = {*tokens} & {*END_TOKENS} - of_message
-        self._may_be_over = self.over = False
+        self._of_turns = {*END_TOKENS, *_OPENERS} - {
+            "<|eom|>",
+            "<|end|>" * ("<|return|>" in tokens),
+        }
+        self._next_turn = _OPENED
+        self.over = self.has_called = self._shows_tokens = False
+        """An answer that has shown a control token is about them, and is never cut."""
 
     def feed(self, delta: Delta, *, last: bool) -> Delta:
         if self.over:
@@ -69,50 +78,51 @@ class ControlTokens:
         if "<" not in delta.content and not self._partial and self._gap is None:
             self._code.feed("" if last else delta.content)
             return delta
-        text, at, out = self._partial + delta.content, 0, []
+        text, at, out, code = self._partial + delta.content, 0, [], self._code
         while True:
             start, token = find_marker(self._tokens, text, at, last=last)
             out.append(self._release(text[at:start]))
-            if self.over:  # A call that comes after an answer's end was made in an invented turn.
-                calls = () if any(out) else delta.calls
-                return replace(delta, content="".join(out), calls=calls, finish="stop")
-            if not token:
+            if self.over or not token:
                 break
-            at = start + len(token)
-            quoted = self._code.quoted
+            at, quoted = start + len(token), code.quoted
             if not self._known:
                 ends = at + 8 >= len(text) and not text[at:].strip()
                 if ends and not last:
                     break
-                quoted = not ends or self._code.after_space
+                quoted = not ends or code.after_space
             elif quoted and token in END_TOKENS:
                 if at == len(text) and not last:
                     break
                 # An end token with nothing more on its line is real: the quotation was left open.
-                quoted = text[at : at + 1] not in ("", "\n") or self._code.begins_line
-            if self._code.inside or quoted:
+                quoted = text[at : at + 1] not in ("", "\n") or code.begins_line
+            mentioned = code.after_space and not (code.begins_line or self._gap or self.has_called)
+            if code.inside or quoted or mentioned:
                 out.append(self._release(token))
+                continue
+            if not self._ended:
+                joined = _OPENED if code.after_space else _MARKUP
+                self._next_turn = _RUNS_ON if self.has_called or code.ends_sentence else joined
+            self._gap, self._ended = self._gap or [], self._ended or token in END_TOKENS
+            if token in self._of_turns:
+                self._gap.append(token)
             else:
                 self._found()
-                if token in _TURN_OPENERS and not self._ended:
-                    self._turn_ends = set()  # The answer shows what a turn looks like.
-                mentioned = self._code.after_space and not self._code.begins_line
-                self._may_be_over |= token in self._turn_ends and not mentioned
-                self._gap, self._ended = self._gap or [], self._ended or token in END_TOKENS
         self._partial = text[start:]
+        if self.over or (last and self._gap):
+            self._found()
         # A server that does not know the end token runs on to the limit, but the answer is whole.
-        finish = "stop" if self._ended and delta.finish == "length" else delta.finish
-        return replace(delta, content="".join(out), finish=finish)
+        finish = "stop" if self.over or (self._ended and delta.finish == "length") else delta.finish
+        # A call that comes after an answer's end was made in an invented turn.
+        calls = () if self.over and any(out) else delta.calls
+        return replace(delta, content="".join(out), calls=calls, finish=finish)
 
     def _release(self, text: str) -> str:
         self._code.feed(text)
-        if self._gap is None:
-            return text
-        self._gap.append(text)
-        if not text.strip():
-            return ""
-        text, self._gap, self._ended = "".join(self._gap), None, False
-        # A space or a mark after the token goes on with a sentence that mentions it.
-        self.over |= self._may_be_over and (text[0] in "\n<" or text[0].isalnum())
-        self._may_be_over = False
+        if self._gap is not None:
+            self._gap.append(text)
+            if not text.strip():
+                return ""
+            text, ended, self._gap, self._ended = "".join(self._gap), self._ended, None, False
+            self.over = ended and not self._shows_tokens and bool(self._next_turn.match(text))
+        self._shows_tokens |= any(mark in text for mark in ("<|", "<\uff5c", *_OPENERS))
         return "" if self.over else text

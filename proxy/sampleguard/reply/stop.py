@@ -19,16 +19,12 @@ class Stop:
         table["start"] = State("content", {text: state for state, text in self._strings.items()})
         self._scanner = Scanner(table, trim=False)
 
-    @property
-    def stopped(self) -> bool:
-        return self._scanner.state != "start"
-
     def feed(self, delta: Delta, *, last: bool) -> Delta:
-        if self.stopped:
+        if self._scanner.state != "start":
             return Delta(delta.index)
         echoed = self._take_echo(delta.content) if self._echo else ""
         content = echoed + self._scanner.feed(delta.content[len(echoed) :], last=last)[1]
-        if self.stopped:
+        if self._scanner.state != "start":
             # vLLM names the string in this field, and the Messages API reports it.
             named = delta.raw_json | {"stop_reason": self._strings[self._scanner.state]}
             return replace(delta, content=content, calls=(), finish="stop", raw_json=named)

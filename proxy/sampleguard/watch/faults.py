@@ -57,14 +57,14 @@ def loops_from_start(reply: Delta, request: Json) -> bool:
     text = reply.text.strip().casefold() if reply.finish == "length" else ""
     if not (found := _PHRASES.match(text)) or not text.startswith(text[len(found[1]) :]):
         return False
-    prompt = encode([request.get(key) for key in ("messages", "prompt", "input", "system")])
+    prompt = encode([*map(request.get, ("messages", "prompt", "input", "system", "instructions"))])
     asked = prompt.decode().replace("\\n", " ").casefold()
     if not (words := re.findall(r"\w+", found[1])) or any(w in asked for w in words if len(w) > 3):
         return False
     # A request to repeat short words names them once or twice, or shows them repeated.
     phrase = r"\W+".join(words)
-    named = len(re.findall(rf"\b{phrase}\b", asked))
-    return named not in (1, 2) and not re.search(rf"\b{phrase}\W+{phrase}\b", asked)
+    named = re.findall(rf"(?<![a-z]){phrase}(\W*{phrase})*(?![a-z])", asked)
+    return len(named) not in (1, 2) and not any(named)
 
 
 def _expects_text(request: Json) -> bool:

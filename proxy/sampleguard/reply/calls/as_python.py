@@ -16,8 +16,7 @@ _STRING_ENDS = {
     )
     for quote in "\"'"
 }
-STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
-_TOKENS = re.compile(STRING + r"""|["'()\[\]{},]""", re.DOTALL)
+_TOKENS = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|["'()\[\]{},]""", re.DOTALL)
 _ESCAPES = {"\n": "\\n", "\r": "\\r", '"': '\\"', "'": "\\'"}
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 
@@ -82,11 +81,8 @@ def _may_go_on(inside: str, quote: str) -> bool:
 
 
 def string(inside: str, quote: str) -> Any:
-    return _literal(quote + re.sub(rf"\\.|[{quote}\n\r]", _escape, inside, flags=re.S) + quote)
-
-
-def _escape(found: re.Match[str]) -> str:
-    return _ESCAPES.get(found[0], found[0])
+    escaped = re.sub(rf"(?s)\\.|[{quote}\n\r]", lambda it: _ESCAPES.get(it[0], it[0]), inside)
+    return _literal(quote + escaped + quote)
 
 
 class _JsonWords(ast.NodeTransformer):

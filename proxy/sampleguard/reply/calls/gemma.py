@@ -21,7 +21,8 @@ _BRACES = re.compile(r"[{}]")
 _END_OF_KEY = re.compile(":")
 _END_IN_LIST = re.compile(r"(?=[,\]])")
 _END_IN_OBJECT = re.compile(r"""(?=,[\w.-]+:|,\s*["'][\w.-]+["']:|,<\||\}|\Z)""")
-_PLAIN = re.compile(rf"\s*({as_python.STRING})(?=\s*(?:[:,\]}}]|\Z))", re.DOTALL)
+_PLAIN = re.compile(r"""(?s)\s*(["'])((?:\\.|\b'\b|(?!\1).)*+)\1(?=\s*(?:[:,\]}]|\Z))""")
+_ESCAPED = re.compile(r"""(?:[^\\]|\\[\\"'nrt]|\\u[\da-fA-F]{4})*+""")
 
 
 def read(text: Cursor) -> Found:
@@ -83,7 +84,8 @@ def _key(text: Cursor) -> str:
 def _string(text: Cursor) -> str | None:
     if plain := _PLAIN.match(text.text, text.at):
         text.at = plain.end()
-        return str(as_python.string(plain[1][1:-1], plain[1][0]))
+        raw = not _ESCAPED.fullmatch(plain[2])  # Such as a path on Windows, or a pattern.
+        return plain[2] if raw else str(as_python.string(plain[2], plain[1]))
     return text.until(_QUOTES) if text.take(_QUOTE) else None
 
 

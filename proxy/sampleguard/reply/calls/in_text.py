@@ -46,9 +46,7 @@ class TextCalls:
             reasoning, content = "".join(map(str, thought)), "".join(map(str, said))
             if last and not self._has_calls:
                 content += self._in_content.rest()
-            if (reasoning, content) != (delta.reasoning, delta.content):
-                delta = replace(delta, reasoning=reasoning, content=content)
-            return self._text(delta, last=last)
+            return self._text(replace(delta, reasoning=reasoning, content=content), last=last)
 
         parts = [self._take(piece, in_reasoning=True) for piece in thought]
         parts += [self._take(piece, in_reasoning=False) for piece in said]
@@ -84,6 +82,7 @@ class TextCalls:
             self._drafts += piece.calls
             self._unshown += piece.markup
             return Delta()
+        self._control.has_called = True
         return Delta(reasoning=self._drop_drafts(), calls=self._calls(piece.calls))
 
     def _drop_drafts(self) -> str:
