@@ -24,6 +24,9 @@ class Choices:
         if not event.deltas:
             return event
         self._raw_json = event.raw_json
+        if len(event.deltas) == 1:
+            delta = self._run(event.deltas[0], event.whole)
+            return event if delta is event.deltas[0] else event.with_deltas((delta,))
         return event.with_deltas(tuple(self._run(delta, event.whole) for delta in event.deltas))
 
     def flush(self, finish: str | None = None) -> Event | None:

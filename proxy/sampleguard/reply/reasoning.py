@@ -53,7 +53,8 @@ class Split:
         if self._reasoning:
             theirs, _ = self._reasoning.feed(delta.reasoning, last=last or bool(delta.content))
         ours, content = self._text.feed(delta.content, last=last)
-        delta = replace(delta, reasoning=theirs + ours, content=content)
+        if content != delta.content or theirs + ours != delta.reasoning:
+            delta = replace(delta, reasoning=theirs + ours, content=content)
         if self._unconfirmed is None:
             self._passthrough = bool(content) and self._text.state == "answer"
             return delta

@@ -46,7 +46,9 @@ class TextCalls:
             reasoning, content = "".join(map(str, thought)), "".join(map(str, said))
             if last and not self._has_calls:
                 content += self._in_content.rest()
-            return self._text(replace(delta, reasoning=reasoning, content=content), last=last)
+            if (reasoning, content) != (delta.reasoning, delta.content):
+                delta = replace(delta, reasoning=reasoning, content=content)
+            return self._text(delta, last=last)
 
         parts = [self._take(piece, in_reasoning=True) for piece in thought]
         parts += [self._take(piece, in_reasoning=False) for piece in said]
