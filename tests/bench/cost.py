@@ -40,8 +40,8 @@ def proxies(options, server, openarc, folder):
     port = free_port()
     command = [sys.executable, "-m", "tests.bench.do_nothing", port, server.url]
     yield YARDSTICK, started(command, port), 1
-    yield "sampleguard", serving(server.url), 1
-    yield IN_FRONT_OF_OPENARC, serving(openarc.url, "--concurrency", "0"), 1
+    yield "sampleguard", serving(server.url, "--no-canary"), 1
+    yield IN_FRONT_OF_OPENARC, serving(openarc.url, "--no-canary", "--concurrency", "0"), 1
 
     port = free_port()
     site = f"""upstream u {{ server 127.0.0.1:{server.port}; keepalive 32; }}

@@ -36,7 +36,7 @@ async def start(server, _):
     runs = []
     for _ in range(5):
         began = time.monotonic()
-        with serving(server.url) as proxy:
+        with serving(server.url, "--no-canary") as proxy:
             runs.append((time.monotonic() - began, loads.megabytes(proxy)))
     timing = "from sampleguard.policy import Library as L; from timeit import timeit as t"
     loading = float(output_of(sys.executable, "-c", f"{timing}; print(t(L, number=1))"))
@@ -46,7 +46,7 @@ async def start(server, _):
 
 async def streams(server, _):
     table("Streams at once", "Peak MB")
-    with serving(server.url) as proxy:
+    with serving(server.url, "--no-canary") as proxy:
         work = loads.send(proxy.url, [loads.stream(200, 0.2)] * 1000, 1000)
         row(1000, f"{await loads.peak_megabytes(proxy, work):.0f}")
 
@@ -90,7 +90,9 @@ async def replay(server, folder):
             ("SQLite", folder / "answers.sqlite", fill_file),
             ("Valkey", f"valkey://127.0.0.1:{valkey.port}", fill_valkey),
         ):
-            with serving(server.url, "--policies", folder, "--store", place) as proxy:
+            with serving(
+                server.url, "--no-canary", "--policies", folder, "--store", place
+            ) as proxy:
                 await loads.send(proxy.url, asked)
                 for stored in (100, 100_000):
                     ms = [seconds * 1e3 for seconds in await loads.send(proxy.url, asked * 20)]

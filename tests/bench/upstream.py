@@ -1,6 +1,7 @@
 """A server that costs next to nothing: python -m tests.bench.upstream PORT OWNER
 
 A request's `max_tokens` is the length of its stream, and its `user` the seconds between events.
+It fails the recall test, so a proxy in front of it needs --no-canary.
 """
 
 import asyncio
