@@ -94,7 +94,7 @@ async def soak(folder, minutes):
     write_model(folder / MODEL, "qwen3_8")
     (folder / "policies").mkdir()
     (folder / "config.yaml").write_text(json.dumps({"models": {MODEL: {"model_path": MODEL}}}))
-    flags = ["--policies", "policies", "--models", ".", "--store", "pins"]
+    flags = ["--no-canary", "--policies", "policies", "--models", ".", "--store", "pins"]
     table("Minutes", "Requests", "MB", "Open files", "Running", "Waiting")
     with contextlib.ExitStack() as stack:
         proxy = await asyncio.to_thread(
