@@ -12,7 +12,7 @@ from tests.support import models
 from tests.support.callers import Caller, until
 from tests.support.data import ROOT
 from tests.support.programs import free_port, nginx_server, output_of, program, serving, started
-from tests.support.servers import DONE, chunk, document, says, stream
+from tests.support.servers import DONE, chunk, document, says, stream, usage_of
 
 pytestmark = pytest.mark.real
 
@@ -89,9 +89,10 @@ async def test_a_stream_is_not_buffered_by_nginx(pair, nginx):
 async def test_prometheus_points_at_the_frozen_one_and_fills_every_panel(pair, nginx, prometheus):
     def with_mishaps(model):
         mishaps = {"crash": lambda _: document({}, 500), "loop": says("the " * 99)}
-        usage = {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 8}}
+        usage = usage_of(2) | {"prompt_tokens_details": {"cached_tokens": 8}}
         choice = {"message": {"content": "Again."}, "finish_reason": "stop"}
-        mishaps["cached"] = lambda _: document({"choices": [choice], "usage": usage})
+        reply = {"choices": [choice], "usage": usage, "timings": {"predicted_per_second": 20}}
+        mishaps["cached"] = lambda _: document(reply)
         return lambda body: mishaps.get(body.get("messages", [{}])[0].get("content"), model)(body)
 
     retries = "match: '*'\nretries: 1"

@@ -130,16 +130,16 @@ async def test_the_canary_confirms_a_real_fault_after_one_request(engine, proxy,
         assert await until(caller.findings, timeout=300) == {kind: "confirmed"}
 
 
-async def test_real_nan_logits_are_confirmed_and_never_pinned(smollm2, proxy, tmp_path):
+async def test_real_nan_logits_are_refused_and_never_replayed(smollm2, proxy, tmp_path):
     from tests.support import pipelines
 
     async with pipelines.serve(pipelines.with_nan_logits(tmp_path)) as url:
         caller = await proxy(url, PINNED, backend="genai", no_canary=False)
         await caller.chat(max_tokens=12, temperature=0)
         assert await until(caller.findings, timeout=300) == {"degenerate": "confirmed"}
-        for _ in range(2):
-            words = await caller.chat(max_tokens=12, seed=1, top_k=0)
-        assert words.headers["X-Sampleguard-Replay"] == "miss"
+        for fields in ({"temperature": 0}, {"seed": 1, "top_k": 0}):
+            refused = await caller.chat(max_tokens=12, **fields)
+            assert (refused.status, refused.json["error"]["code"]) == (503, "model_broken")
 
 
 async def test_a_pinned_seed_repeats_on_a_pipeline_that_ignores_seeds(engine, proxy):
