@@ -49,13 +49,8 @@ async def ended(process):
     return process.returncode, shown
 
 
-def stuck_in_first_trial(model, gate):
-    async def fault(body):
-        if len(model.loads) == 1:
-            await gate.wait()
-        return models.miscomputed(body)
-
-    model.fault = fault
+def stuck_in_first_trial(model):
+    model.stick_in_first_trial(asyncio.Event())
     return until(lambda: model.loads and model.upstream.busy)
 
 
@@ -204,7 +199,7 @@ async def test_it_stops_at_a_load_that_finds_no_model_and_gives_the_servers_reas
 async def test_an_interrupted_cure_leaves_the_model_as_it_was(sick, sent):
     model = await sick(F16)
     with doctor(model) as process:
-        await stuck_in_first_trial(model, asyncio.Event())
+        await stuck_in_first_trial(model)
         process.send_signal(sent)
         code, shown = await ended(process)
     assert (code, "interrupted" in shown, model.loaded) == (1, True, model.entry)
@@ -213,7 +208,7 @@ async def test_an_interrupted_cure_leaves_the_model_as_it_was(sick, sent):
 async def test_a_terminal_that_closes_leaves_the_model_as_it_was(sick):
     model, (ours, theirs) = await sick(F16), pty.openpty()
     with doctor(model, stdout=theirs, stderr=theirs) as process:
-        await stuck_in_first_trial(model, asyncio.Event())
+        await stuck_in_first_trial(model)
         os.close(ours)  # Every write to the terminal now fails.
         process.send_signal(signal.SIGHUP)
         await ended(process)

@@ -9,7 +9,6 @@ import pytest
 from sampleguard.checks import canary
 from sampleguard.recovery import keeper
 from sampleguard.recovery.record import Record
-from tests.support import models
 from tests.support.callers import until
 from tests.support.programs import serving
 from tests.support.sick import F16, F32, OWN, SDPA
@@ -134,19 +133,10 @@ async def test_no_links_are_given_to_a_server_that_cannot_be_seen_to_read_them(
     assert model.loads == [model.entry | {"runtime_config": OWN | SDPA}]
 
 
-def stuck_in_first_trial(model, gate):
-    async def fault(body):
-        if len(model.loads) == 1:
-            await gate.wait()
-        return models.miscomputed(body)
-
-    model.fault = fault
-
-
 @pytest.mark.parametrize("operation", ["unload", "load"])
 async def test_an_operators_load_or_unload_ends_the_search(sick, guard, operation):
     model, gate = await sick(F16), asyncio.Event()
-    stuck_in_first_trial(model, gate)
+    model.stick_in_first_trial(gate)
     caller = await guard(model)
     await until(lambda: model.loads and model.upstream.busy)
     model.load(device="NPU") if operation == "load" else model.openarc.unload("smol")
@@ -158,7 +148,7 @@ async def test_an_operators_load_or_unload_ends_the_search(sick, guard, operatio
 @pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGKILL])
 async def test_the_original_comes_back_at_a_stop_or_after_a_crash(sick, sent):
     model = await sick(F16)
-    stuck_in_first_trial(model, asyncio.Event())
+    model.stick_in_first_trial(asyncio.Event())
     with serving(model.upstream.url, "--models", model.config) as running:
         await until(lambda: model.loads and model.upstream.busy)
         running.process.send_signal(sent)

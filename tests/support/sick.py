@@ -56,6 +56,14 @@ class Sick:
             *flags,
         ]
 
+    def stick_in_first_trial(self, gate):
+        async def fault(body):
+            if len(self.loads) == 1:
+                await gate.wait()
+            return models.miscomputed(body)
+
+        self.fault = fault
+
     def _script(self, body):
         load = self.openarc.loads["smol"]
         if not json.loads(Path(load["model_path"], "generation_config.json").read_text())[
