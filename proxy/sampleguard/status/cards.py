@@ -75,7 +75,7 @@ def _health(model: ServedModel) -> Json:
         "silent_seconds": int(model.silence),
         "overdue": model.is_overdue,
         "failing": model.is_failing,
-        "passed_since": service.may_be_one_bad_request(model.load.canary.tested),
+        "passed_since": model.may_be_one_bad_request,
         "failures": service.failures,
         "failed_with": service.failed_with if service.failures else None,
         "replies": len(replies),

@@ -58,9 +58,7 @@ _HEALTH: dict[str, tuple[str, Callable[[ServedModel], float]]] = {
     "overdue": ("1 while that is more than its speed explains.", lambda it: it.is_overdue),
     "failing": (
         "1 while the server fails its requests.",
-        lambda it: (
-            it.is_failing and not it.load.service.may_be_one_bad_request(it.load.canary.tested)
-        ),
+        lambda it: it.is_failing and not it.may_be_one_bad_request,
     ),
 }
 # These series start at 0 for each model, so that `increase()` sees their first step.

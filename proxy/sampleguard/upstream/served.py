@@ -81,6 +81,12 @@ class Schedule:
         """Whether this load is untested, or under a new suspicion."""
         return self.due == -math.inf
 
+    @property
+    def passed_at(self) -> float:
+        """When it last passed the recall test. 0 if it has not, or has failed since."""
+        passed, at = self.tested.get("recall", (False, 0))
+        return at if passed else 0
+
     def suspect(self, finding: Finding) -> None:
         self.due = -math.inf
         self.seeded = self.seeded if finding.kind == "degenerate" else finding.seeded
@@ -203,8 +209,11 @@ class ServedModel:
 
     @property
     def is_failing(self) -> bool:
-        passed, at = self.load.canary.tested.get("recall", (False, 0))
-        return self.is_served and self.load.service.is_failing(at if passed else 0)
+        return self.is_served and self.load.service.is_failing(self.load.canary.passed_at)
+
+    @property
+    def may_be_one_bad_request(self) -> bool:
+        return self.load.service.may_be_one_bad_request(self.load.canary.passed_at)
 
     def begin_load(self, backend: Backend) -> None:
         if backend.unloads:

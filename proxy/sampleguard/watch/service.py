@@ -43,10 +43,9 @@ class Service:
         is_past = self._failed_at < min(passed_at, time.time() - _FORGIVEN_AFTER)
         return self.failures >= _FAILURES_IN_A_ROW and not is_past
 
-    def may_be_one_bad_request(self, tested: dict[str, tuple[bool, float]]) -> bool:
+    def may_be_one_bad_request(self, passed_at: float) -> bool:
         """An SDK tries a request three times. No more have failed, and a test has passed since."""
-        passed, at = tested.get("recall", (False, 0))
-        return self.failures == _FAILURES_IN_A_ROW and passed and at > self._failed_at
+        return self.failures == _FAILURES_IN_A_ROW and passed_at > self._failed_at
 
     def typical(self, figure: str) -> float | None:
         values = [value for each in self.replies if (value := getattr(each, figure)) is not None]
